@@ -35,7 +35,7 @@ perf: build
 	$(SUDO) bin/xdpfab perf $(ARGS)
 
 bench:
-	go build -o bin/xdpfab-bench ./internal/perf/bench
+	go build -o bin/xdpfab-bench ./internal/test/bench
 	go test -c -o bin/carrier.test ./internal/carrier
 	$(SUDO) bin/xdpfab-bench -cost bin/carrier.test -out docs $(ARGS)
 
@@ -43,13 +43,13 @@ bench-interop:
 	go test -C interop $(AS_ROOT) -run '^$$' -bench . -benchtime 7x $(ARGS) .
 
 soak:
-	go test -c -o bin/soak.test ./internal/soak
+	go test -c -o bin/soak.test ./internal/test/soak
 	$(SUDO) bin/soak.test -test.run '^TestSoak$$' -test.v -test.timeout 40m -datagrams 100000000 $(ARGS)
 
 test-vm:
 	@$(NEED) xz:xz-utils
-	go build -o bin/vmtest ./internal/vm/vmtest
-	CGO_ENABLED=0 go build -o bin/vmguest ./internal/vm/guest
+	go build -o bin/vmtest ./internal/test/vm/vmtest
+	CGO_ENABLED=0 go build -o bin/vmguest ./internal/test/vm/guest
 	$(SUDO) bin/vmtest $(ARGS)
 
 lint: $(GOLANGCI)

@@ -9,8 +9,8 @@ import (
 	"github.com/gopacket/gopacket"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/internal/nettest"
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 

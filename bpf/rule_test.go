@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/internal/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
 )
 
 func TestOnlyPlainDatagramsAreRedirected(t *testing.T) {

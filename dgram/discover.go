@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/xdpfab/xdpfab/internal/device"
+	"github.com/xdpfab/xdpfab/internal/host/device"
 )
 
 // Loopback says whether a domain reaches this host's own addresses.

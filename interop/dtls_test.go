@@ -11,8 +11,8 @@ import (
 
 	"github.com/pion/dtls/v3"
 
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 )
 
 func TestDTLS(t *testing.T) {

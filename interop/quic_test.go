@@ -18,8 +18,8 @@ import (
 	"github.com/quic-go/quic-go/qlogwriter"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/interop/quicconn"
 	"github.com/xdpfab/xdpfab/testenv"
 )

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/cat"
-	"github.com/xdpfab/xdpfab/internal/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/cat"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
 const defaultCatWait = 500 * time.Millisecond

@@ -7,7 +7,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
 // survivableStdout returns standard output, on which a closed pipe is an error

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdpfab/xdpfab/internal/doctor"
-	"github.com/xdpfab/xdpfab/internal/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/doctor"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
 func newDoctorCommand() *cobra.Command {

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/doctor"
-	"github.com/xdpfab/xdpfab/internal/exit"
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/tool/doctor"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 

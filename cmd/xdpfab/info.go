@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
 func newInfoCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
 func main() {

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/xdpfab/xdpfab/internal/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 

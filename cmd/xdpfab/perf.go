@@ -9,10 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
-	"github.com/xdpfab/xdpfab/internal/perf"
-	"github.com/xdpfab/xdpfab/internal/perf/agent"
-	"github.com/xdpfab/xdpfab/internal/perf/lab"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/perf"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/lab"
 )
 
 const perfHelp = `Measure delivered rate, loss and round trips, beside the kernel's sockets.

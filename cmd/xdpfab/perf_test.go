@@ -11,10 +11,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/perf"
-	"github.com/xdpfab/xdpfab/internal/perf/transport"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/perf"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
 )
 
 func perfArgs(line string) []string { return strings.Fields("perf " + line) }

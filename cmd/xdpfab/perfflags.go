@@ -9,11 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdpfab/xdpfab/internal/perf"
-	"github.com/xdpfab/xdpfab/internal/perf/agent"
-	"github.com/xdpfab/xdpfab/internal/perf/lab"
-	"github.com/xdpfab/xdpfab/internal/perf/transport"
-	"github.com/xdpfab/xdpfab/internal/perf/units"
+	"github.com/xdpfab/xdpfab/internal/tool/perf"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/lab"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/units"
 )
 
 const (

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
-	"github.com/xdpfab/xdpfab/internal/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdpfab/xdpfab/internal/exit"
-	"github.com/xdpfab/xdpfab/internal/stat"
+	"github.com/xdpfab/xdpfab/internal/tool/exit"
+	"github.com/xdpfab/xdpfab/internal/tool/stat"
 )
 
 const minStatInterval = 10 * time.Millisecond

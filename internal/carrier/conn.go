@@ -11,8 +11,8 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
-	"github.com/xdpfab/xdpfab/internal/port"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -23,9 +23,9 @@ type Conn struct {
 	opts   Options
 	host   *host.Host
 	socket *udp.Socket
-	lease  *port.Lease // nil on the kernel path
-	named  int         // the index of Options.Interface, or 0
-	link   *host.Link  // the endpoint's interface as it was when opened, or nil
+	lease  *fastpath.Lease // nil on the kernel path
+	named  int             // the index of Options.Interface, or 0
+	link   *host.Link      // the endpoint's interface as it was when opened, or nil
 	cq     *cq.Queue
 	addrs  atomic.Pointer[addrs]
 

@@ -8,10 +8,10 @@ import (
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/companion"
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/packet"
-	"github.com/xdpfab/xdpfab/internal/port"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
 	"github.com/xdpfab/xdpfab/xdp"
 )
@@ -48,13 +48,13 @@ func (d instant) Kick() error {
 	return nil
 }
 
-func onMemory(b *testing.B) (*dgram.Endpoint, *port.Receiver) {
+func onMemory(b *testing.B) (*dgram.Endpoint, *fastpath.Receiver) {
 	p := nettest.Pair(b, testenv.Options{})
 	config := dgram.Config{Path: dgram.PathXDP, RxRing: frames, TxRing: frames}
 	e := dgramtest.Dial(b, p.A.Host, config, nettest.IPv4.Addr(p.B, 9))
 	raw, err := companion.Of(e)
 	nettest.Check(b, err)
-	lease := carrier.Intercept(raw, func(l *port.Lease) batch.Device {
+	lease := carrier.Intercept(raw, func(l *fastpath.Lease) batch.Device {
 		return instant{l.TX.Device, l.RX[0].UMEM().Completion}
 	})
 	return e, lease.RX[0]

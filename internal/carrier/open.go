@@ -12,8 +12,8 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
-	"github.com/xdpfab/xdpfab/internal/port"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -213,7 +213,7 @@ func (c *Conn) owner(addr netip.Addr) (link *host.Link) {
 
 func (c *Conn) takeLease(ctx context.Context) error {
 	o := c.opts
-	lease, err := port.Acquire(ctx, port.Request{
+	lease, err := fastpath.Acquire(ctx, fastpath.Request{
 		Host: c.host, Link: c.link, NoZeroCopy: o.NoZeroCopy, TrustZeroCopy: o.TrustZeroCopy,
 		Queues: o.Queues, RxRing: o.RxRing, TxRing: o.TxRing, Endpoints: o.Endpoints,
 	})

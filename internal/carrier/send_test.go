@@ -10,9 +10,9 @@ import (
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/companion"
-	"github.com/xdpfab/xdpfab/internal/nettest"
-	"github.com/xdpfab/xdpfab/internal/nettest/dgramtest"
-	"github.com/xdpfab/xdpfab/internal/port"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -45,7 +45,7 @@ func TestSendsGoOnWithoutATXSocket(t *testing.T) {
 	raw, err := companion.Of(e)
 	nettest.Check(t, err)
 	var mended atomic.Bool
-	carrier.Intercept(raw, func(l *port.Lease) batch.Device { return unprivileged{l.TX.Device, &mended} })
+	carrier.Intercept(raw, func(l *fastpath.Lease) batch.Device { return unprivileged{l.TX.Device, &mended} })
 
 	_, err = e.Send([]byte("failed"), 0)
 	nettest.Check(t, err)

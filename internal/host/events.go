@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/internal/ipsec"
+	"github.com/xdpfab/xdpfab/internal/host/ipsec"
 )
 
 // ageing bounds how long a change without a netlink event goes unseen: a

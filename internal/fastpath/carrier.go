@@ -1,0 +1,39 @@
+package fastpath
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/host"
+)
+
+// carrierWait outlasts the link reset that attaching and detaching cause on some NICs.
+const carrierWait = 5 * time.Second
+
+// lastDetach is when this process last took its program off a NIC.
+var lastDetach atomic.Pointer[time.Time]
+
+func noteDetach() { lastDetach.Store(new(time.Now())) }
+
+// expectCarrier reports whether the device has a carrier, or may have lost it
+// through a detach a moment ago.
+func expectCarrier(device *host.Link) bool {
+	last := lastDetach.Load()
+	return device.Carrier || device.Up && last != nil && time.Since(*last) < carrierWait
+}
+
+// awaitCarrier reports whether the carrier came. It asks the kernel, whose news
+// of the loss can be a second late.
+func (p *port) awaitCarrier(ctx context.Context, name string) bool {
+	defer p.host.Sync()
+	return retry(ctx, carrierWait, unix.ENETDOWN, func() error {
+		now, err := p.host.LinkByName(name)
+		if err == nil && !now.Carrier {
+			return unix.ENETDOWN
+		}
+		return err
+	}) == nil
+}

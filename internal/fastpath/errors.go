@@ -1,0 +1,48 @@
+package fastpath
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// advice is an errno with what to do about it.
+type advice struct {
+	cause error
+	text  string
+}
+
+func (a advice) Error() string { return a.cause.Error() + ": " + a.text }
+func (a advice) Unwrap() error { return a.cause }
+
+// errno strips what libraries have wrapped around one.
+func errno(err error) error {
+	if e, ok := errors.AsType[unix.Errno](err); ok {
+		return e
+	}
+	return err
+}
+
+func explain(err error, name string) error {
+	if _, advised := errors.AsType[advice](err); advised || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	var text string
+	switch {
+	case errors.Is(err, unix.EPERM):
+		text = "AF_XDP needs CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF: run as root, or grant them with `sudo setcap cap_net_raw,cap_net_admin,cap_bpf+ep PROGRAM`"
+	case errors.Is(err, unix.EAFNOSUPPORT):
+		text = "this kernel or sandbox has no AF_XDP: allow that address family, or use the kernel path"
+	case errors.Is(err, unix.ENOBUFS):
+		text = "the frames don't fit in lockable memory: raise `ulimit -l`, grant CAP_IPC_LOCK, or lower Config.Queues, RxRing or TxRing"
+	case errors.Is(err, unix.EBUSY):
+		text = fmt.Sprintf("another process has AF_XDP sockets on %s: stop it, or use the kernel path", name)
+	default:
+		line, _, _ := strings.Cut(err.Error(), "\n")
+		text = fmt.Sprintf("no AF_XDP on %s (%s): see `xdpfab doctor %[1]s`, or use the kernel path", name, line)
+	}
+	return advice{errno(err), text}
+}

@@ -1,0 +1,125 @@
+// Package device describes the interfaces of the calling thread's network
+// namespace. It needs no privileges and changes nothing.
+package device
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
+)
+
+// ErrFewQueues is the Refusal of a veth that cannot take a program.
+var ErrFewQueues = errors.New("the veth has fewer RX queues than its peer has TX queues")
+
+// Interface is one interface and what it offers to AF_XDP.
+type Interface struct {
+	host.Link
+	AltNames []string
+	Loopback bool
+	Subnets  []netip.Prefix // without the link-local ones, which are no common ground
+
+	// Refusal says why it has no fast path, or is nil.
+	Refusal error
+	// The rest describes Device, which for a VLAN is the parent.
+	Device host.Link
+	fastpath.Outlook
+	Features  []string // nil if the kernel does not say
+	ProgramID uint32   // of an attached XDP program
+}
+
+// List describes the interface with that name or altname, or all if it is empty.
+func List(name string) ([]Interface, error) {
+	h, err := host.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer h.Close()
+	var only *host.Link
+	if name != "" {
+		if only, err = h.LinkByName(name); err != nil {
+			return nil, err
+		}
+	}
+	links, err := whole(netlink.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list the interfaces: %w", err)
+	}
+	addrs, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list the addresses: %w", err)
+	}
+	var list []Interface
+	for _, l := range links {
+		if only != nil && l.Attrs().Index != only.Index {
+			continue
+		}
+		link, err := h.Link(l.Attrs().Index)
+		if errors.Is(err, unix.ENODEV) && only == nil {
+			continue // deleted meanwhile
+		}
+		if err != nil {
+			return nil, err
+		}
+		i := describe(h, link)
+		i.AltNames, i.Loopback = l.Attrs().AltNames, l.Attrs().RawFlags&unix.IFF_LOOPBACK != 0
+		i.Subnets, i.ProgramID = subnets(addrs, link.Index), programID(links, i.Device.Index)
+		list = append(list, i)
+	}
+	slices.SortFunc(list, func(a, b Interface) int { return a.Index - b.Index })
+	return list, nil
+}
+
+func describe(h *host.Host, link *host.Link) Interface {
+	device, refusal := fastpath.Device(h, link)
+	if refusal != nil {
+		device = link
+	}
+	i := Interface{Link: *link, Refusal: refusal, Device: *device, Outlook: fastpath.Foresee(device), Features: features(device.Index)}
+	if refusal == nil && i.Virtual && i.Features != nil && !slices.Contains(i.Features, FeatureRedirect) {
+		i.Refusal = fmt.Errorf("%s has no native XDP, and generic mode would merge datagrams on a virtual device: use the kernel path", device.Name)
+		if device.Kind == "veth" { // it withdraws its features for this reason alone
+			i.Refusal = ErrFewQueues
+		}
+	}
+	return i
+}
+
+func subnets(addrs []netlink.Addr, ifindex int) (list []netip.Prefix) {
+	for _, a := range addrs {
+		n := a.IPNet
+		if a.Peer != nil {
+			n = a.Peer // the far side of a point-to-point link
+		}
+		if p, err := netip.ParsePrefix(n.String()); err == nil && a.LinkIndex == ifindex && !p.Addr().IsLinkLocalUnicast() {
+			list = append(list, p.Masked())
+		}
+	}
+	slices.SortFunc(list, netip.Prefix.Compare)
+	return slices.Compact(list)
+}
+
+func programID(links []netlink.Link, ifindex int) uint32 {
+	for _, l := range links {
+		if a := l.Attrs(); a.Index == ifindex && a.Xdp != nil {
+			return a.Xdp.ProgId
+		}
+	}
+	return 0
+}
+
+// whole repeats a listing that a change cut into.
+func whole[T any](list func() ([]T, error)) (all []T, err error) {
+	for range 10 {
+		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return all, err
+}

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"html"
+	"slices"
+
+	"github.com/xdpfab/xdpfab/internal/tool/perf"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/units"
+)
+
+// panel is a bar chart with a linear scale of its own, from zero.
+type panel struct {
+	title, unit string
+	cells       []cell
+}
+
+const perSecond = "messages a second, more is better"
+
+// panels fill two columns, row by row.
+var panels = []panel{
+	{"64 B, a packet for each message", perSecond, []cell{
+		rate("udp", 64, plain), rate("mmsg", 64, plain), rate("xdp", 64, plain), rate("raw", 64, plain),
+		rate("mmsg", 64, tuned), rate("xdp", 64, tuned), rate("gso", 64, segmented),
+	}},
+	{"1400 B, a packet for each message", perSecond, []cell{
+		rate("udp", 1400, plain), rate("mmsg", 1400, plain), rate("xdp", 1400, plain), rate("raw", 1400, plain),
+		rate("gso", 1400, segmented),
+	}},
+	{"64 B, many messages in a packet or GSO buffer", perSecond, []cell{
+		rate("packed", 64, plain), rate("packed", 64, tuned), rate("kernel", 64, plain), rate("gso", 64, plain),
+	}},
+	{"1400 B, where GSO buffers cross veth whole", perSecond, []cell{
+		rate("xdp", 1400, plain), rate("kernel", 1400, plain), rate("gso", 1400, plain),
+	}},
+	{"Round trip, 64 B", "median in µs, less is better", []cell{
+		roundTrip("udp"), roundTrip("udp-spin"), roundTrip("xdp"), roundTrip("raw"),
+	}},
+	{"One listener, 64 B", "replies a second, more is better", []cell{listener(1), listener(10000)}},
+}
+
+// Measures in pixels.
+const (
+	margin, panelWidth      = 20, 440
+	labelWidth, barWidth    = 140, 220
+	headingHeight, barPitch = 46, 23
+	barHeight, panelGap     = 16, 22
+)
+
+const (
+	ours, theirs, limit = "#1f6feb", "#8c959f", "#b6d4fe"
+	ink, faint          = "#1f2328", "#59636e"
+)
+
+func color(c cell) string {
+	switch {
+	case c.transport == "raw":
+		return limit
+	case slices.Contains([]string{"xdp", "framed", "packed", "kernel"}, c.transport):
+		return ours
+	}
+	return theirs
+}
+
+// label names a cell for a reader who has not seen the page.
+func label(c cell) string {
+	if c.peers > 0 {
+		return c.String()
+	}
+	name := map[string]string{
+		"udp": "net.UDPConn", "udp-spin": "spinning socket", "mmsg": "sendmmsg", "gso": "GSO", "raw": "bare rings",
+		"xdp": "xdpfab", "kernel": "xdpfab, kernel path", "packed": "xdpfab, packed",
+	}[c.transport]
+	if c.link != plain {
+		name += ", " + c.link
+	}
+	return name
+}
+
+type canvas struct{ bytes.Buffer }
+
+func (c *canvas) text(x, y float64, fill, attrs, s string) {
+	fmt.Fprintf(c, `<text x="%.1f" y="%.1f" fill="%s" %s>%s</text>`+"\n", x, y, fill, attrs, html.EscapeString(s))
+}
+
+func (c *canvas) rect(x, y, w, h float64, fill string) {
+	fmt.Fprintf(c, `<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" fill="%s"/>`+"\n", x, y, w, h, fill)
+}
+
+// draw returns the height that the panel took.
+func (p panel) draw(c *canvas, x, y float64, f figures) float64 {
+	c.text(x, y+14, ink, `font-size="14" font-weight="bold"`, p.title)
+	c.text(x, y+32, faint, "", p.unit)
+	var most float64
+	for _, one := range p.cells {
+		most = max(most, perf.Quantile(f[one].Rounds, 0.75))
+	}
+	left := x + labelWidth
+	for i, one := range p.cells {
+		top := y + headingHeight + float64(i*barPitch)
+		at := func(q float64) float64 { return barWidth * perf.Quantile(f[one].Rounds, q) / most }
+		value := units.SI(perf.Median(f[one].Rounds))
+		if one.test == agent.Latency {
+			value += " µs"
+		}
+		c.text(left-8, top+12, ink, `text-anchor="end"`, label(one))
+		c.rect(left, top, at(0.5), barHeight, color(one))
+		c.rect(left+at(0.25), top+barHeight/2-0.75, at(0.75)-at(0.25), 1.5, ink)
+		c.text(left+at(0.75)+6, top+12, ink, "", value)
+	}
+	return float64(headingHeight + len(p.cells)*barPitch + panelGap)
+}
+
+// chart draws the report as SVG, on a background of its own for dark pages.
+func (r report) chart() []byte {
+	var c canvas
+	f, y := r.figures(), float64(margin)
+	for pair := range slices.Chunk(panels, 2) {
+		var height float64
+		for i, p := range pair {
+			height = max(height, p.draw(&c, float64(margin+i*panelWidth), y, f))
+		}
+		y += height
+	}
+	x := float64(margin)
+	for _, key := range [][2]string{{ours, "xdpfab"}, {theirs, "kernel sockets"}, {limit, "bare AF_XDP rings"}} {
+		c.rect(x, y, 12, 12, key[0])
+		c.text(x+18, y+10, ink, "", key[1])
+		x += 40 + 7*float64(len(key[1]))
+	}
+	c.rect(x, y+5, 20, 1.5, ink)
+	c.text(x+26, y+10, ink, "", "middle half of the rounds")
+	c.text(margin, y+32, faint, `font-size="11"`, r.method())
+
+	width, height := 2*panelWidth+margin, y+32+margin
+	return fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%g" viewBox="0 0 %[1]d %[2]g" role="img" font-family="Helvetica, Arial, sans-serif" font-size="12">
+<title>Rates and round trips of xdpfab beside kernel sockets</title>
+<rect width="100%%" height="100%%" rx="6" fill="#fff"/>
+%s</svg>
+`, width, height, c.Bytes())
+}

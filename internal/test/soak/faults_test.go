@@ -1,0 +1,69 @@
+package soak
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+// fault injects the ith fault and repairs it. Every eight are each kind at each end.
+func fault(t *testing.T, i int, f nettest.Family, p *testenv.Pair) {
+	t.Helper()
+	here, there := p.A, p.B
+	if i%2 == 1 {
+		here, there = there, here
+	}
+	switch i / 2 % 4 {
+	case 0: // too short for the endpoints to have heard of it
+		nettest.Check(t, errors.Join(here.Down(), here.Up()))
+	case 1:
+		nettest.Check(t, here.Down())
+		time.Sleep(30 * time.Millisecond)
+		nettest.Check(t, here.Up())
+	case 2:
+		nettest.Check(t, here.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: here.Index, IP: f.Addr(there, 0).Addr().AsSlice()}))
+	case 3:
+		nettest.Check(t, here.SetMAC(net.HardwareAddr{2, 0, 0, 0, byte(i >> 8), byte(i)}))
+	}
+}
+
+// prepare has l announce a new MAC, and ask again soon for a lost answer.
+func prepare(t *testing.T, l *testenv.Link) {
+	t.Helper()
+	for name, value := range map[string]string{
+		"ipv4/conf/%s/arp_notify": "1", "ipv6/conf/%s/ndisc_notify": "1",
+		"ipv4/neigh/%s/retrans_time_ms": "100", "ipv6/neigh/%s/retrans_time_ms": "100", "ipv4/neigh/%s/locktime": "0",
+	} {
+		nettest.Check(t, l.Host.Sysctl(fmt.Sprintf(name, l.Name), value))
+	}
+}
+
+// misaddressed is the kernel's count of frames that reached l for another MAC.
+// Package netlink does not decode it.
+func misaddressed(t *testing.T, l *testenv.Link) uint64 {
+	t.Helper()
+	const rxOtherhostDropped = 24 * 8 // in struct rtnl_link_stats64
+	replies := nettest.In(t, l.Host, func() ([][]byte, error) {
+		req, msg := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_ACK), nl.NewIfInfomsg(unix.AF_UNSPEC)
+		msg.Index = int32(l.Index)
+		req.AddData(msg)
+		return req.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	})
+	attrs, err := nl.ParseRouteAttrAsMap(replies[0][unix.SizeofIfInfomsg:])
+	nettest.Check(t, err)
+	stats := attrs[unix.IFLA_STATS64].Value
+	if len(stats) < rxOtherhostDropped+8 {
+		t.Fatal("the kernel does not count frames for other hosts: use Linux 5.19 or later")
+	}
+	return binary.NativeEndian.Uint64(stats[rxOtherhostDropped:])
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/test/vm/rig"
+)
+
+func (b bench) device(t testing.TB) netlink.Link {
+	t.Helper()
+	link, err := b.link.Host.Netlink().LinkByIndex(b.link.Index)
+	nettest.Check(t, err)
+	return link
+}
+
+// add makes an interface for the length of the test.
+func (b bench) add(t testing.TB, link netlink.Link) netlink.Link {
+	t.Helper()
+	nettest.Check(t, b.link.Host.Netlink().LinkAdd(link))
+	t.Cleanup(func() { nettest.Check(t, b.link.Host.Netlink().LinkDel(link)) })
+	return link
+}
+
+// join puts link on a network, and returns the bench for that network once it works.
+func (b bench) join(t testing.TB, link netlink.Link, n rig.Network) bench {
+	t.Helper()
+	nettest.Check(t, b.link.Host.Do(func() error { return rig.Up(link, n.Guest) }))
+	t.Cleanup(func() { nettest.Check(t, b.link.Host.Do(func() error { return rig.Leave(link, n.Guest) })) })
+	b.net = n
+	b.awaitLink(t)
+	return b
+}
+
+func named(name string, parent int) netlink.LinkAttrs {
+	attrs := netlink.NewLinkAttrs()
+	attrs.Name, attrs.ParentIndex = name, parent
+	return attrs
+}
+
+func (b bench) testVLAN(t *testing.T) {
+	const stripping = "rx-vlan-hw-parse"
+	strips, err := b.link.Feature(stripping)
+	nettest.Check(t, err)
+	// The Intel drivers strip by default. virtio-net cannot.
+	if strips {
+		t.Run("stripped", b.overVLAN)
+		nettest.Check(t, b.link.SetFeature(stripping, false))
+		t.Cleanup(func() { nettest.Check(t, b.link.SetFeature(stripping, true)) })
+	}
+	t.Run("tagged", b.overVLAN)
+}
+
+func (b bench) overVLAN(t *testing.T) {
+	b.awaitLink(t)
+	vlan := b.join(t, b.add(t, &netlink.Vlan{LinkAttrs: named("vlan", b.link.Index), VlanId: rig.VLANID}), rig.VLAN)
+	// The parent's own network shares the fast path.
+	plain, plainPeer := b.dial(t, nettest.IPv4)
+	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+		e, peer := vlan.dial(t, f)
+		largest := f.MaxPayload(rig.MTU)
+		vlan.exchangeFast(t, e, peer, append(span(0, 24, 1), append(span(25, largest-8, 53), span(largest-7, largest, 1)...)...))
+	})
+	b.exchangeFast(t, plain, plainPeer, span(0, 1400, 100))
+}
+
+func (b bench) testBond(t *testing.T) {
+	nl := b.link.Host.Netlink()
+	t.Cleanup(func() { nettest.Check(t, nl.LinkSetUp(b.device(t))) })
+	bond := netlink.NewLinkBond(named("bond", 0))
+	bond.Mode, bond.Miimon = netlink.BOND_MODE_ACTIVE_BACKUP, 100
+	b.add(t, bond)
+	nettest.Check(t, b.link.Down())
+	nettest.Check(t, nl.LinkSetMaster(b.device(t), bond))
+	b = b.join(t, bond, rig.Jumbo)
+
+	peer := b.peer(t, nettest.IPv4)
+	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, nettest.AddrPort(peer.LocalAddr()))
+	if info := e.Info(); info.Path != dgram.PathKernel || !strings.Contains(info.Reason, "is a bond") {
+		t.Errorf("Info is %+v, want the kernel path because of the bond", info)
+	}
+	exchange(t, e, peer, span(0, nettest.IPv4.MaxPayload(rig.MTU), 47))
+
+	err := b.link.Host.Do(func() error {
+		e, err := b.config.Dial(context.Background(), "udp", peer.LocalAddr().String())
+		if err == nil {
+			return e.Abort()
+		}
+		return err
+	})
+	if err == nil || !strings.Contains(err.Error(), "is a bond") {
+		t.Errorf("PathXDP on a bond gave %v, want a refusal that names it", err)
+	}
+}

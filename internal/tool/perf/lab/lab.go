@@ -1,0 +1,154 @@
+// Package lab is a site on one machine: two hosts of its own on a veth pair,
+// and a process with a core of its own in each.
+package lab
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+// MaxSize is the largest message that fits in a packet on the lab's link.
+const MaxSize = 1472
+
+const port = 9000
+
+// Options shape a lab.
+type Options struct {
+	// Agent are the arguments that make this executable call [Serve].
+	Agent []string
+	// Queues is the link's number of queues, and Cores the most that each
+	// process gets. 0 means 1.
+	Queues, Cores int
+	// Tuned moves the kernel's receive work to the receiver's core.
+	Tuned bool
+	// Segmented makes GSO buffers cross the link as packets, as on a wire.
+	Segmented bool
+}
+
+// Lab is a perf.Site. Descriptors alone hold it, so it leaves nothing behind.
+type Lab struct {
+	opts             Options
+	pair             *testenv.Pair
+	sender, receiver *process
+	napi             []int // thread IDs
+}
+
+// New builds a lab and starts its processes.
+func New(o Options) (*Lab, error) {
+	pair, err := testenv.NewPair(testenv.Options{Queues: o.Queues})
+	if errors.Is(err, syscall.EPERM) {
+		return nil, fmt.Errorf("create a network namespace: %w: run it with sudo", syscall.EPERM)
+	}
+	if err != nil {
+		return nil, err
+	}
+	l := &Lab{opts: o, pair: pair}
+	if err := l.build(); err != nil {
+		l.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *Lab) build() error {
+	a, b := l.pair.A, l.pair.B
+	coresA, coresB, err := splitCores(max(1, l.opts.Cores))
+	if err != nil {
+		return err
+	}
+	if l.opts.Segmented {
+		if err := cmp.Or(throughNAPI(a, b), a.SetFeature("tx-udp-segmentation", false)); err != nil {
+			return err
+		}
+	}
+	if l.opts.Tuned {
+		if l.napi, err = tune(a, b, coresB); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(hush(a, b), hush(b, a)); err != nil {
+		return err
+	}
+	peers := &net.IPNet{IP: transport.PeerNet.Addr().AsSlice(), Mask: net.CIDRMask(transport.PeerNet.Bits(), 32)}
+	if err := b.Host.Netlink().RouteAdd(&netlink.Route{LinkIndex: b.Index, Dst: peers, Gw: a.IPv4.AsSlice()}); err != nil {
+		return os.NewSyscallError("add a route", err)
+	}
+	shared, err := newCounters()
+	if err != nil {
+		return err
+	}
+	defer shared.Close()
+	if l.sender, err = start("the sender", a.Host, placement{cores: coresA}, l.opts.Agent, shared); err != nil {
+		return err
+	}
+	l.receiver, err = start("the receiver", b.Host, placement{cores: coresB, batch: l.opts.Tuned}, l.opts.Agent, shared)
+	return err
+}
+
+// hush stops l's host from sending ARP and MLD. One such packet from the wrong
+// core can move the link's poll loop there, and the link then drops a burst.
+func hush(l, peer *testenv.Link) error {
+	mac, err := peer.MAC()
+	if err != nil {
+		return err
+	}
+	entry := &netlink.Neigh{LinkIndex: l.Index, IP: peer.IPv4.AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}
+	if err := l.Host.Netlink().NeighSet(entry); err != nil {
+		return os.NewSyscallError("add a neighbour", err)
+	}
+	return l.Host.Sysctl("ipv6/conf/all/disable_ipv6", "1")
+}
+
+// Close ends the processes and lets go of the hosts.
+func (l *Lab) Close() {
+	l.sender.stop()
+	l.receiver.stop()
+	_ = l.pair.Close() // only closes descriptors
+}
+
+// Ends returns the two processes.
+func (l *Lab) Ends() (sender, receiver agent.End) { return l.sender, l.receiver }
+
+// Link names the kind of link.
+func (l *Lab) Link() string {
+	switch {
+	case l.opts.Tuned && l.opts.Segmented:
+		return "tuned+segmented"
+	case l.opts.Tuned:
+		return "tuned"
+	case l.opts.Segmented:
+		return "segmented"
+	}
+	return "default"
+}
+
+// Fit gives a job its address, and a window that every receiver has room for.
+func (l *Lab) Fit(j agent.Job) agent.Job {
+	j.Addr = netip.AddrPortFrom(l.pair.B.IPv4, port)
+	// A tuned receiver shares its core with the NAPI thread, so spinning would starve that.
+	j.Sleep = l.opts.Tuned
+	if t, err := transport.Lookup(j.Transport); err == nil { // else the ends refuse the job
+		j.Window = transport.DefaultRing * 3 / 4 * t.PerSlot(j.Size, j.Batch)
+	}
+	return j
+}
+
+// Offloaded is the CPU time of the NAPI threads so far.
+func (l *Lab) Offloaded() (total time.Duration) {
+	for _, pid := range l.napi {
+		total += cpuTime(pid)
+	}
+	return total
+}

@@ -1,0 +1,110 @@
+// Package perf measures transports against each other: it runs cases in turn,
+// round after round, and sums up what the receivers counted.
+package perf
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+)
+
+// Site is where cases run: two ends and the link between them.
+type Site interface {
+	Ends() (sender, receiver agent.End)
+	// Fit completes a job with what the site decides, such as the address.
+	Fit(agent.Job) agent.Job
+	// Link names the kind of link.
+	Link() string
+	// Offloaded is the CPU time so far that kernel threads spent for the receiver.
+	Offloaded() time.Duration
+}
+
+// Case is a job at a site.
+type Case struct {
+	Site Site
+	Job  agent.Job
+}
+
+// trial is both ends' account of one run of a case.
+type trial struct{ sender, receiver agent.Report }
+
+// Interval is about a second of a run.
+type Interval struct {
+	Start     float64 `json:"start"` // seconds into the run
+	End       float64 `json:"end"`
+	Received  uint64  `json:"received"`
+	Lost      int64   `json:"lost"` // negative when messages given up earlier arrive after all
+	Reordered uint64  `json:"reordered"`
+	PPS       float64 `json:"pps"`
+}
+
+func between(from, to agent.Report) Interval {
+	i := Interval{
+		Start: from.Elapsed.Seconds(), End: to.Elapsed.Seconds(),
+		Received: to.Received - from.Received, Reordered: to.Reordered - from.Reordered,
+		Lost: int64(to.Missing - from.Missing),
+	}
+	i.PPS = ratio(float64(i.Received), i.End-i.Start)
+	return i
+}
+
+// poll is how soon a run notices that ctx has ended.
+const poll = 500 * time.Millisecond
+
+// run runs c once. When ctx ends it stops early, and still gives a full account.
+func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error) {
+	sender, receiver := c.Site.Ends()
+	// After an error the steps do nothing, so that the first one is returned.
+	step := func(end agent.End, req agent.Request) (rep agent.Report) {
+		if err == nil {
+			rep, err = end.Do(req)
+		}
+		return rep
+	}
+	defer func() {
+		closed := make(chan error)
+		for _, end := range []agent.End{sender, receiver} {
+			go func() {
+				_, err := end.Do(agent.Request{Op: agent.Close})
+				closed <- err
+			}()
+		}
+		err = cmp.Or(err, <-closed, <-closed)
+	}()
+
+	job := c.Site.Fit(c.Job)
+	step(receiver, agent.Request{Op: agent.Listen, Job: job})
+	step(sender, agent.Request{Op: agent.Dial, Job: job})
+	offloaded := c.Site.Offloaded()
+	step(receiver, agent.Request{Op: agent.Start})
+	step(sender, agent.Request{Op: agent.Start})
+
+	var now, last agent.Report
+	for next := time.Second; err == nil && !now.Done && ctx.Err() == nil; {
+		now = step(sender, agent.Request{Op: agent.Sample, Wait: min(poll, next-now.Elapsed)})
+		if now.Elapsed < next {
+			continue
+		}
+		next = now.Elapsed.Truncate(time.Second) + time.Second
+		// Asking also tells a listener that its client is still there.
+		counted := step(receiver, agent.Request{Op: agent.Sample})
+		if job.Test != agent.Rate {
+			counted = now
+		}
+		if err == nil {
+			each(between(last, counted))
+		}
+		last = counted
+	}
+
+	t.sender = step(sender, agent.Request{Op: agent.Finish})
+	finish := agent.Request{Op: agent.Finish}
+	if job.Test == agent.Rate {
+		finish.Expect = t.sender.Sent
+	}
+	t.receiver = step(receiver, finish)
+	t.receiver.CPU += c.Site.Offloaded() - offloaded
+	return t, err
+}
