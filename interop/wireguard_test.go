@@ -19,7 +19,6 @@ import (
 	"golang.zx2c4.com/wireguard/tun/tuntest"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/companion"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/interop/wgbind"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -150,9 +149,7 @@ func TestWireGuardKeepsItsSourceAndFollowsNewSettings(t *testing.T) {
 	theirs.carry(t, ours)
 	seenAt(nettest.IPv4.Addr(p.A, 4500))
 
-	raw, err := companion.Of(bind.Endpoint())
-	nettest.Check(t, err)
-	nettest.Check(t, raw.Control(func(fd uintptr) {
+	nettest.Check(t, bind.Endpoint().Control(func(fd uintptr) {
 		if mark, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK); mark != 7 {
 			t.Errorf("the mark is %d, %v; want 7", mark, err)
 		}

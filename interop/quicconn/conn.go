@@ -16,7 +16,6 @@ import (
 	"golang.org/x/net/ipv4"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/companion"
 )
 
 // Conn is a quic.OOBCapablePacketConn.
@@ -34,15 +33,11 @@ func New(e *dgram.Endpoint) *Conn { return &Conn{PacketConn: e, e: e} }
 
 // SyscallConn returns the endpoint's kernel UDP socket, for its options. Reading
 // or writing that socket would bypass the fast path, so only Control works.
-func (c *Conn) SyscallConn() (syscall.RawConn, error) {
-	raw, err := companion.Of(c.e)
-	if err != nil {
-		return nil, err
-	}
-	return controlOnly{raw}, nil
-}
+func (c *Conn) SyscallConn() (syscall.RawConn, error) { return controlOnly{c.e}, nil }
 
-type controlOnly struct{ syscall.RawConn }
+type controlOnly struct{ e *dgram.Endpoint }
+
+func (c controlOnly) Control(fn func(fd uintptr)) error { return c.e.Control(fn) }
 
 var errBypass = errors.New("quicconn: the descriptor does not carry the fast path's datagrams: use the Conn's own reads and writes")
 
@@ -58,12 +53,8 @@ func (c *Conn) SetReadBuffer(bytes int) error { return c.setOption(syscall.SO_RC
 func (c *Conn) SetWriteBuffer(bytes int) error { return c.setOption(syscall.SO_SNDBUF, bytes) }
 
 func (c *Conn) setOption(name, value int) error {
-	raw, err := companion.Of(c.e)
-	if err != nil {
-		return err
-	}
 	var refused error
-	err = raw.Control(func(fd uintptr) { refused = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, name, value) })
+	err := c.e.Control(func(fd uintptr) { refused = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, name, value) })
 	return cmp.Or(err, os.NewSyscallError("setsockopt", refused))
 }
 
