@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
 )
 
 // A model knows what an endpoint has promised so far.
@@ -23,6 +24,11 @@ type model struct {
 	sends   []*attempt // by the number in the payload
 	bySeq   []*attempt // the accepted ones, from seq 1
 	refuses error      // what every send must now get, if anything
+
+	run            trial
+	pair           *testenv.Pair
+	earlierDrops   uint64 // what the interface had dropped before the endpoint opened
+	flushesByTimer bool
 }
 
 type attempt struct {
@@ -124,7 +130,7 @@ func (m *model) end(t *rapid.T, what string, fn func() error, refuses error) {
 // settled checks that every datagram has its outcome, and that the counters agree.
 func (m *model) settled(t *rapid.T) {
 	m.observe(t)
-	want, absent := dgram.Stats{Accepted: uint64(len(m.bySeq))}, uint64(0)
+	want := dgram.Stats{Accepted: uint64(len(m.bySeq))}
 	for _, a := range m.bySeq {
 		switch {
 		case a.requested && a.done == nil:
@@ -135,17 +141,11 @@ func (m *model) settled(t *rapid.T) {
 			want.Unconfirmed++
 		default:
 			want.Transmitted++
-			if !a.onWire {
-				absent++
-			}
 		}
 	}
 	s := m.e.Stats()
 	if got := (dgram.Stats{Accepted: s.Accepted, Transmitted: s.Transmitted, Failed: s.Failed, Unconfirmed: s.Unconfirmed}); got != want {
 		t.Fatalf("stats are %+v, but the completions say %+v", s, want)
 	}
-	// Only the kernel's stack can take a datagram and then lose it in silence.
-	if absent > s.KernelSent {
-		t.Fatalf("%d datagrams count as transmitted and never reached the peer; %+v", absent, s)
-	}
+	m.accountForLoss(t)
 }

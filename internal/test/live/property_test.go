@@ -3,6 +3,7 @@ package live
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"net"
 	"testing"
 	"time"
@@ -43,25 +44,31 @@ func TestRandomSequencesAgainstModel(t *testing.T) {
 				fault, repair = repair, fault
 			}
 		}
+		outage := func(l *testenv.Link) func(*rapid.T) {
+			down := false
+			return func(t *rapid.T) {
+				if down {
+					check(run, l.Up())
+					down = false
+				} else if down = m.readyForFault(t); down {
+					m.takeDown(l)
+				}
+			}
+		}
 		mtu := func(l *testenv.Link, n int) func() error { return func() error { return l.SetMTU(n) } }
 		rt.Repeat(map[string]func(*rapid.T){
-			"":           m.observe,
-			"send":       m.send,
-			"send again": m.send,
-			"send more":  m.send,
-			"flush":      func(t *rapid.T) { check(run, inTime(t, "Flush", func() error { m.e.Flush(); return nil })) },
-			"pause":      func(*rapid.T) { time.Sleep(2 * time.Millisecond) },
-			"link":       toggle(p.A.Down, p.A.Up),
-			"carrier":    toggle(p.B.Down, p.B.Up),
-			"flap":       func(*rapid.T) { check(run, errors.Join(p.A.Down(), p.A.Up())) },
-			"own MTU":    toggle(mtu(p.A, 1280), mtu(p.A, 1500)),
-			"peer's MTU": toggle(mtu(p.B, 1280), mtu(p.B, 1500)),
-			"forget the neighbour": func(*rapid.T) {
-				err := p.A.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: p.A.Index, IP: m.to.Addr().AsSlice()})
-				if !errors.Is(err, unix.ENOENT) {
-					check(run, err)
-				}
-			},
+			"":                     m.observe,
+			"send":                 m.send,
+			"send again":           m.send,
+			"send more":            m.send,
+			"flush":                func(t *rapid.T) { check(run, inTime(t, "Flush", func() error { m.e.Flush(); return nil })) },
+			"pause":                func(*rapid.T) { time.Sleep(2 * time.Millisecond) },
+			"link":                 outage(p.A),
+			"carrier":              outage(p.B),
+			"flap":                 m.flap,
+			"own MTU":              toggle(mtu(p.A, 1280), mtu(p.A, 1500)),
+			"peer's MTU":           toggle(mtu(p.B, 1280), mtu(p.B, 1500)),
+			"forget the neighbour": m.forgetNeighbour,
 			"perhaps end": func(t *rapid.T) {
 				if rapid.IntRange(0, 3).Draw(t, "chance") == 3 {
 					m.endSomehow(t, "CloseWrite", "Close", "Abort")
@@ -73,6 +80,23 @@ func TestRandomSequencesAgainstModel(t *testing.T) {
 		check(run, errors.Join(p.A.Up(), p.B.Up()))
 		m.settled(rt)
 	})
+}
+
+func (m *model) flap(t *rapid.T) {
+	if m.readyForFault(t) {
+		check(m.run, errors.Join(m.pair.A.Down(), m.pair.A.Up()))
+	}
+}
+
+func (m *model) forgetNeighbour(t *rapid.T) {
+	if !m.readyForFault(t) {
+		return
+	}
+	a := m.pair.A
+	err := a.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: a.Index, IP: m.to.Addr().AsSlice()})
+	if !errors.Is(err, unix.ENOENT) {
+		check(m.run, err)
+	}
 }
 
 func (m *model) endSomehow(t *rapid.T, ways ...string) {
@@ -94,7 +118,12 @@ func openModel(run trial, p *testenv.Pair) *model {
 		MaxDelay: rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "MaxDelay"),
 		TxRing:   64, RxRing: 64, Endpoints: 1,
 	}
-	m := &model{to: f.Addr(p.B, port), tap: nettest.NewTap(run, p.B)}
+	// The kernel must not give up on the next hop, and discard what waits for it.
+	check(run, p.A.Host.Sysctl(fmt.Sprintf("%v/neigh/%s/retrans_time_ms", f, p.A.Name), "60000"))
+	m := &model{
+		to: f.Addr(p.B, port), tap: nettest.NewTap(run, p.B),
+		run: run, pair: p, earlierDrops: nettest.TxDropped(run, p.A), flushesByTimer: c.MaxDelay >= 0,
+	}
 	nettest.ListenUDP(run, p.B.Host, m.to)
 	if rapid.Bool().Draw(t, "connected") {
 		m.e = dgramtest.Dial(run, p.A.Host, c, m.to)

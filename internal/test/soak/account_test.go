@@ -10,49 +10,89 @@ import (
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 )
 
-// account finds the fate of every datagram of a stream that has ended.
-func (s *stream) account(t *testing.T) {
+// counts are the counters that can explain why a datagram of a stream is missing.
+type counts struct {
+	linkDrops  uint64 // by the sender's interface
+	failed     uint64 // reported to the sender
+	kernelSent uint64
+	oldMAC     uint64 // by the receiver's interface
+}
+
+func (s *stream) count(t *testing.T) counts {
 	t.Helper()
-	var received, failed, unconfirmed, missing, missingInCalm uint64
-	faults := s.faults
+	tx := s.from.Stats()
+	return counts{nettest.TxDropped(t, s.out), tx.Failed, tx.KernelSent, misaddressed(t, s.into)}
+}
+
+func (c counts) since(old counts) counts {
+	return counts{c.linkDrops - old.linkDrops, c.failed - old.failed, c.kernelSent - old.kernelSent, c.oldMAC - old.oldMAC}
+}
+
+// unreportedDrops is how many datagrams the interface dropped without a word to
+// the sender. Each reported failure is taken to be one of the interface's drops,
+// and the rings hear of every drop, so only the kernel socket's datagrams qualify.
+func (c counts) unreportedDrops() uint64 {
+	return min(c.linkDrops-min(c.linkDrops, c.failed), c.kernelSent)
+}
+
+// fates sorts the datagrams of a stream.
+type fates struct {
+	received, failed, unconfirmed uint64
+	oldMAC, linkDrops             uint64 // missing, and in a kernel counter
+	missing                       uint64 // the rest
+}
+
+// sort finds each datagram's fate. What the kernel counted during a fault
+// explains the datagrams of that fault only.
+func (s *stream) sort(t *testing.T) (f fates) {
+	t.Helper()
+	faults, explained := s.faults, uint64(0)
 	for n := uint64(1); n <= s.accepted.Load(); n++ {
 		for len(faults) > 0 && n > faults[0].upTo {
-			faults = faults[1:]
+			faults, explained = faults[1:], 0
 		}
 		if s.received.has(n) {
-			received++
+			f.received++
 		}
-		switch {
+		switch inFault := len(faults) > 0 && n > faults[0].after; {
 		case s.failed.has(n):
-			failed++
+			f.failed++
 			if s.received.has(n) {
 				t.Fatalf("datagram %d was reported as failed, and arrived", n)
 			}
 		case s.unconfirmed.has(n):
-			unconfirmed++
-		case !s.received.has(n):
-			missing++
-			if len(faults) == 0 || n <= faults[0].after {
-				missingInCalm++
+			f.unconfirmed++
+		case s.received.has(n):
+		case inFault && explained < faults[0].oldMAC:
+			f.oldMAC++
+			explained++
+		case inFault && explained < faults[0].oldMAC+faults[0].unreportedDrops():
+			f.linkDrops++
+			explained++
+		default:
+			if f.missing++; f.missing == 1 && inFault {
+				t.Logf("the first datagram in no kernel counter is %d, in fault %d: %+v", n, len(s.faults)-len(faults), faults[0])
 			}
 		}
 	}
-	tx, rx, oldMAC := s.from.Stats(), s.to.Stats(), misaddressed(t, s.into)
-	uncounted := missing - min(missing, rx.Dropped+oldMAC)
-	t.Logf("to %v: accepted %d = received %d + reported failed %d + dropped by the receiver %d + sent to an old MAC %d + in no counter %d (the sender's kernel carried %d); unconfirmed %d, refused %d",
-		s.to.LocalAddr(), tx.Accepted, received, failed, rx.Dropped, oldMAC, uncounted, tx.KernelSent, unconfirmed, s.refused)
+	return f
+}
 
-	if tx.Accepted != s.accepted.Load() || tx.Failed != failed || tx.Unconfirmed != unconfirmed ||
-		tx.Accepted != tx.Transmitted+tx.Failed+tx.Unconfirmed || rx.Received != received || rx.Invalid != 0 {
+// account fails unless every datagram of a stream that has ended has a known fate.
+func (s *stream) account(t *testing.T) {
+	t.Helper()
+	f, tx, rx := s.sort(t), s.from.Stats(), s.to.Stats()
+	t.Logf("to %v: accepted %d = received %d + reported failed %d + dropped by the receiver %d + sent to an old MAC %d + dropped by the sender's interface %d (the sender's kernel carried %d); unconfirmed %d, refused %d",
+		s.to.LocalAddr(), tx.Accepted, f.received, f.failed, rx.Dropped, f.oldMAC, f.linkDrops, tx.KernelSent, f.unconfirmed, s.refused)
+
+	if tx.Accepted != s.accepted.Load() || tx.Failed != f.failed || tx.Unconfirmed != f.unconfirmed ||
+		tx.Accepted != tx.Transmitted+tx.Failed+tx.Unconfirmed || rx.Received != f.received || rx.Invalid != 0 {
 		t.Errorf("the counters disagree with that: sender %+v, receiver %+v", tx, rx)
 	}
-	if missingInCalm > rx.Dropped {
-		t.Errorf("%d datagrams vanished while there was no fault", missingInCalm-rx.Dropped)
+	if f.missing > rx.Dropped {
+		t.Errorf("%d datagrams vanished, and no counter has them", f.missing-rx.Dropped)
 	}
-	if uncounted > tx.KernelSent {
-		t.Errorf("%d datagrams vanished from the fast path uncounted", uncounted-tx.KernelSent)
-	}
-	if failed+s.refused == 0 {
+	if f.failed+s.refused == 0 {
 		t.Error("no send met a fault")
 	}
 }

@@ -34,7 +34,7 @@ func soak(t *testing.T, f nettest.Family, each uint64) {
 	a, b := open(p.A, p.B), open(p.B, p.A)
 	// Sending goes on until the last fault is over, so it needs spare numbers.
 	limit := each + each/4 + 20_000_000
-	r := &run{t: t, streams: []*stream{newStream(a, b, p.B, limit), newStream(b, a, p.A, limit)}, errs: make(chan error, 4)}
+	r := &run{t: t, streams: []*stream{newStream(a, b, p.A, p.B, limit), newStream(b, a, p.B, p.A, limit)}, errs: make(chan error, 4)}
 
 	ctx, stop := context.WithCancel(t.Context())
 	var senders, receivers sync.WaitGroup
@@ -122,7 +122,7 @@ func (r *run) reach(n uint64) {
 func (r *run) during(fault func()) {
 	r.t.Helper()
 	for _, s := range r.streams {
-		s.faults = append(s.faults, span{after: s.highest.Load()})
+		s.faults = append(s.faults, span{after: s.highest.Load(), counts: s.count(r.t)})
 		s.faulty.Store(true)
 	}
 	fault()
@@ -137,7 +137,8 @@ func (r *run) during(fault func()) {
 		})
 	}
 	for _, s := range r.streams {
-		s.faults[len(s.faults)-1].upTo = s.accepted.Load()
+		last := &s.faults[len(s.faults)-1]
+		last.upTo, last.counts = s.accepted.Load(), s.count(r.t).since(last.counts)
 		s.faulty.Store(false)
 	}
 }

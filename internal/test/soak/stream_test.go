@@ -45,15 +45,19 @@ func (s set) add(n uint64) bool {
 	return fresh
 }
 
-// A span is the datagrams after one number and up to another.
-type span struct{ after, upTo uint64 }
+// A span is the datagrams that one fault can have touched: those after one number
+// and up to another. It has the counts of the time that the fault took.
+type span struct {
+	after, upTo uint64
+	counts
+}
 
 // A stream is one direction. A datagram's number is its seq.
 type stream struct {
-	from, to *dgram.Endpoint
-	into     *testenv.Link
-	noise    []byte // what payloads are cut from; each direction has its own
-	limit    uint64
+	from, to  *dgram.Endpoint
+	out, into *testenv.Link
+	noise     []byte // what payloads are cut from; each direction has its own
+	limit     uint64
 
 	accepted, highest atomic.Uint64
 	faulty            atomic.Bool
@@ -65,9 +69,9 @@ type stream struct {
 	faults              []span // the injector's
 }
 
-func newStream(from, to *dgram.Endpoint, into *testenv.Link, limit uint64) *stream {
+func newStream(from, to *dgram.Endpoint, out, into *testenv.Link, limit uint64) *stream {
 	return &stream{
-		from: from, to: to, into: into, limit: limit, noise: noise(), progress: make(chan struct{}, 1),
+		from: from, to: to, out: out, into: into, limit: limit, noise: noise(), progress: make(chan struct{}, 1),
 		failed: newSet(limit), unconfirmed: newSet(limit), received: newSet(limit),
 	}
 }
