@@ -29,7 +29,7 @@ func (m *model) unexplained(t *rapid.T) uint64 {
 	s := m.e.Stats()
 	arrived, claimed := uint64(0), uint64(0)
 	for _, a := range m.bySeq {
-		if a.onWire && !a.unconfirmed() {
+		if a.arrived() && !a.unconfirmed() {
 			arrived++
 		}
 		if a.droppedByInterface() {

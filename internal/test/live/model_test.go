@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,7 @@ type model struct {
 	e       *dgram.Endpoint
 	to      netip.AddrPort
 	tap     *nettest.Tap
+	sink    *net.UDPConn
 	sends   []*attempt // by the number in the payload
 	bySeq   []*attempt // the accepted ones, from seq 1
 	refuses error      // what every send must now get, if anything
@@ -36,7 +38,8 @@ type attempt struct {
 	seq       uint64 // 0 if refused
 	requested bool
 	done      *dgram.Completion
-	onWire    bool
+	onWire    bool // the tap saw it whole
+	received  bool // by the peer's socket, which also gets what left in fragments
 }
 
 // inTime fails the run if fn hangs.
@@ -97,18 +100,54 @@ func (m *model) observe(t *rapid.T) {
 		}
 	}
 	for _, p := range seen(m.tap) {
-		n := binary.BigEndian.Uint64(p.data)
-		if n >= uint64(len(m.sends)) || !bytes.Equal(p.data, m.sends[n].data) || m.sends[n].onWire {
-			t.Fatalf("a damaged or repeated datagram is on the wire: %d bytes %.16x", len(p.data), p.data)
-		}
-		m.sends[n].onWire = true
+		once(t, &m.attemptOf(t, p.data).onWire, p.data)
+	}
+	for _, data := range unread(m.run, m.sink) {
+		once(t, &m.attemptOf(t, data).received, data)
 	}
 	for _, a := range m.sends {
-		if a.onWire && (a.seq == 0 || a.failed()) {
+		if a.arrived() && (a.seq == 0 || a.failed()) {
 			t.Fatalf("seq %d is on the wire, though it was refused or ended in %+v", a.seq, a.done)
 		}
 	}
 }
+
+func (m *model) attemptOf(t *rapid.T, data []byte) *attempt {
+	n := binary.BigEndian.Uint64(data)
+	if n >= uint64(len(m.sends)) || !bytes.Equal(data, m.sends[n].data) {
+		t.Fatalf("a damaged datagram is on the wire: %d bytes %.16x", len(data), data)
+	}
+	return m.sends[n]
+}
+
+// once sets seen, which must not be set yet.
+func once(t *rapid.T, seen *bool, data []byte) {
+	if *seen {
+		t.Fatalf("a repeated datagram is on the wire: %d bytes %.16x", len(data), data)
+	}
+	*seen = true
+}
+
+// unread returns the datagrams that c has now, without waiting.
+func unread(t testing.TB, c *net.UDPConn) (all [][]byte) {
+	t.Helper()
+	raw, err := c.SyscallConn()
+	check(t, err)
+	check(t, raw.Control(func(fd uintptr) {
+		for buf := make([]byte, 2048); err == nil; {
+			var n int
+			if n, _, err = unix.Recvfrom(int(fd), buf, unix.MSG_DONTWAIT); err == nil {
+				all = append(all, bytes.Clone(buf[:n]))
+			}
+		}
+	}))
+	if !errors.Is(err, unix.EAGAIN) {
+		t.Fatal(err)
+	}
+	return all
+}
+
+func (a *attempt) arrived() bool { return a.onWire || a.received }
 
 func (a *attempt) unconfirmed() bool {
 	return a.done != nil && errors.Is(a.done.Err, dgram.ErrUnconfirmed)

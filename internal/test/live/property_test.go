@@ -124,7 +124,7 @@ func openModel(run trial, p *testenv.Pair) *model {
 		to: f.Addr(p.B, port), tap: nettest.NewTap(run, p.B),
 		run: run, pair: p, earlierDrops: nettest.TxDropped(run, p.A), flushesByTimer: c.MaxDelay >= 0,
 	}
-	nettest.ListenUDP(run, p.B.Host, m.to)
+	m.sink = nettest.ListenUDP(run, p.B.Host, m.to)
 	if rapid.Bool().Draw(t, "connected") {
 		m.e = dgramtest.Dial(run, p.A.Host, c, m.to)
 	} else {
