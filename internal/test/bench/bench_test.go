@@ -69,9 +69,15 @@ printf 'BenchmarkCost%s-2 \t 100 \t %s ns/op\n' Copy 10 Send 25.0 Recv 21.5
 			t.Errorf("the %s test of %v measured nothing: %+v", r.Test, cellOf(r), r)
 		}
 	}
-	for _, line := range []string{"| Send ÷ Copy | ≤ 3 | 2.50 | 2.50–2.50 | holds |", "| Recv ÷ Copy | ≤ 2 | 2.15 | 2.15–2.15 | MISSED |"} {
+	for _, line := range []string{"| Send ÷ Copy | 2.50 | 2.50–2.50 |\n", "| Recv ÷ Copy | 2.15 | 2.15–2.15 |\n"} {
 		if !strings.Contains(string(read(".md")), line) {
 			t.Errorf("the page lacks %q", line)
+		}
+	}
+	printed := verdictRows(rep.Targets)
+	for _, want := range [][]string{{"Send ÷ Copy", "≤ 3", "2.50", "2.50–2.50", "holds"}, {"Recv ÷ Copy", "≤ 2", "2.15", "2.15–2.15", "MISSED"}} {
+		if !slices.ContainsFunc(printed, func(row []string) bool { return slices.Equal(row[1:], want) }) {
+			t.Errorf("the targets lack %q: %q", want, printed)
 		}
 	}
 	var svg struct {

@@ -28,7 +28,7 @@ type verdict struct {
 }
 
 // judge takes the median of the ratios within each round, where both cells met
-// the machine in the same mood.
+// the machine under the same load.
 func (t target) judge(title string, f figures) verdict {
 	a, b := f[t.a], f[t.b]
 	v := verdict{Row: title, What: fmt.Sprintf("%v ÷ %v", t.a, t.b), Lossy: max(a.Loss, b.Loss) >= perf.MaxLoss}
@@ -53,6 +53,17 @@ func (t target) judge(title string, f figures) verdict {
 	return v
 }
 
+func (v verdict) quartiles() string { return units.Digits(v.Low) + "–" + units.Digits(v.High) }
+
+// ratioRows is the manual's table: what was measured, without the targets.
+func ratioRows(verdicts []verdict) [][]string {
+	table := [][]string{{"Row", "Figure", "Median", "Quartiles"}}
+	for _, v := range verdicts {
+		table = append(table, []string{v.Row, v.What, units.Digits(v.Median), v.quartiles()})
+	}
+	return table
+}
+
 func verdictRows(verdicts []verdict) [][]string {
 	table := [][]string{{"Row", "Figure", "Target", "Median", "Quartiles", "Verdict"}}
 	for _, v := range verdicts {
@@ -62,7 +73,7 @@ func verdictRows(verdicts []verdict) [][]string {
 		} else if !v.Holds {
 			word = "MISSED"
 		}
-		table = append(table, []string{v.Row, v.What, v.Target, units.Digits(v.Median), units.Digits(v.Low) + "–" + units.Digits(v.High), word})
+		table = append(table, []string{v.Row, v.What, v.Target, units.Digits(v.Median), v.quartiles(), word})
 	}
 	return table
 }

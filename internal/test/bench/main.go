@@ -133,6 +133,9 @@ func run(ctx context.Context, o options) error {
 	}
 	fmt.Println(rep.method())
 	for _, t := range rep.tables() {
+		if t.name == "ratios" { // the page has them without the targets
+			t.rows = verdictRows(rep.Targets)
+		}
 		if len(t.rows) > 1 {
 			fmt.Print("\n", perf.Table(t.rows))
 		}

@@ -84,7 +84,7 @@ func (r report) tables() []table {
 			own = append(own, []string{x.Transport, units.Digits(perf.Median(x.Rounds)), spread})
 		}
 	}
-	return []table{{"rates", rates}, {"round trips", trips}, {"replies", replies}, {"cost", own}, {"targets", verdictRows(r.Targets)}}
+	return []table{{"rates", rates}, {"round trips", trips}, {"replies", replies}, {"cost", own}, {"ratios", ratioRows(r.Targets)}}
 }
 
 func (t table) markdown() string {
