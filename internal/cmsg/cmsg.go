@@ -1,13 +1,15 @@
-// Package cmsg reads and writes the control messages of Linux's UDP sockets
-// that have a meaning on an endpoint.
+// Package cmsg reads and writes the control messages of Linux's UDP sockets,
+// without allocating.
+//
+// It serves both sides of that interface. Put and Parse play the kernel's part
+// towards a caller of an endpoint's ReadBatch and WriteBatch. The rest, in
+// socket.go, plays the application's part towards a kernel socket.
 package cmsg
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,48 +17,36 @@ import (
 // Room is enough for what Put writes.
 const Room = 64
 
-// Control is what a datagram's control messages say.
+const ecnMask = 3
+
+// Control is what the control messages of a send ask for.
 type Control struct {
-	Local   netip.Addr // this host's address in the datagram
+	Local   netip.Addr // the source address
 	ECN     uint8
 	Segment int // UDP_SEGMENT's size, or 0
 }
 
 // Put writes to oob the PKTINFO and the TOS or TCLASS that the kernel would for
 // a datagram received at local, each only if it fits, and returns their length.
-func Put(oob []byte, local netip.Addr, ecn uint8) int {
-	if local.Is4() {
-		var info [unix.SizeofInet4Pktinfo]byte
-		ip := local.As4()
-		copy(info[4:], ip[:]) // ipi_spec_dst
-		copy(info[8:], ip[:]) // ipi_addr
-		n := put(oob, unix.IPPROTO_IP, unix.IP_PKTINFO, info[:])
-		return n + put(oob[n:], unix.IPPROTO_IP, unix.IP_TOS, []byte{ecn})
+func Put(oob []byte, local netip.Addr, ecn uint8) (n int) {
+	if !local.Is4() {
+		if len(oob) >= space(unix.SizeofInet6Pktinfo) {
+			n = PutSource(oob, false, local, 0)
+		}
+		if len(oob)-n >= space(4) {
+			n += PutClass(oob[n:], false, ecn)
+		}
+		return n
 	}
-	var info [unix.SizeofInet6Pktinfo]byte
-	*(*[16]byte)(info[:]) = local.As16()
-	var class [4]byte
-	binary.NativeEndian.PutUint32(class[:], uint32(ecn))
-	n := put(oob, unix.IPPROTO_IPV6, unix.IPV6_PKTINFO, info[:])
-	return n + put(oob[n:], unix.IPPROTO_IPV6, unix.IPV6_TCLASS, class[:])
-}
-
-func put(oob []byte, level, typ int32, data []byte) int {
-	n := unix.CmsgSpace(len(data))
-	if len(oob) < n {
-		return 0
+	if len(oob) >= space(unix.SizeofInet4Pktinfo) {
+		n = PutSource(oob, true, local, 0)
+		*(*[4]byte)(oob[headerSize+destination4At:]) = local.As4()
 	}
-	h := unix.Cmsghdr{Level: level, Type: typ}
-	h.SetLen(unix.CmsgLen(len(data)))
-	clear(oob[:n])
-	copy(oob, bytesOf(&h))
-	copy(oob[unix.CmsgLen(0):], data)
+	if len(oob)-n >= space(1) {
+		data, used := add(oob[n:], tos4, 1) // a received TOS is one byte, not an int
+		data[0], n = ecn, n+used
+	}
 	return n
-}
-
-// bytesOf lets a header be copied, since the caller's buffer may be unaligned.
-func bytesOf(h *unix.Cmsghdr) []byte {
-	return (*[unix.SizeofCmsghdr]byte)(unsafe.Pointer(h))[:]
 }
 
 var errMalformed = errors.New("OOB is malformed: pass whole control messages, such as OOB[:NN] of a received datagram")
@@ -66,17 +56,14 @@ var errMalformed = errors.New("OOB is malformed: pass whole control messages, su
 func Parse(oob []byte) (Control, error) {
 	var c Control
 	for len(oob) > 0 {
-		var h unix.Cmsghdr
-		copy(bytesOf(&h), oob)
-		n := int(h.Len)
-		if n < unix.CmsgLen(0) || n > len(oob) {
+		k, data, rest, ok := next(oob)
+		if !ok {
 			return c, errMalformed
 		}
-		data := oob[unix.CmsgLen(0):n]
-		if err := c.set(kind{h.Level, h.Type}, data); err != nil {
+		if err := c.set(k, data); err != nil {
 			return c, err
 		}
-		oob = oob[min(unix.CmsgSpace(len(data)), len(oob)):]
+		oob = rest
 	}
 	if c.Local.IsUnspecified() {
 		c.Local = netip.Addr{}
@@ -84,29 +71,27 @@ func Parse(oob []byte) (Control, error) {
 	return c, nil
 }
 
-type kind struct{ level, typ int32 }
-
 func (c *Control) set(k kind, data []byte) error {
 	switch k {
-	case kind{unix.IPPROTO_IP, unix.IP_PKTINFO}:
+	case pktinfo4:
 		if len(data) != unix.SizeofInet4Pktinfo {
 			return errMalformed
 		}
-		c.Local = netip.AddrFrom4([4]byte(data[4:]))
-	case kind{unix.IPPROTO_IPV6, unix.IPV6_PKTINFO}:
+		c.Local = addr4(data, source4At)
+	case pktinfo6:
 		if len(data) != unix.SizeofInet6Pktinfo {
 			return errMalformed
 		}
-		c.Local = netip.AddrFrom16([16]byte(data)).Unmap()
-	case kind{unix.IPPROTO_IP, unix.IP_TOS}, kind{unix.IPPROTO_IPV6, unix.IPV6_TCLASS}:
+		c.Local = addr6(data)
+	case tos4, class6:
 		return c.setClass(data)
-	case kind{unix.IPPROTO_UDP, unix.UDP_SEGMENT}:
+	case udpSegment:
 		if len(data) != 2 {
 			return errMalformed
 		}
-		c.Segment = int(binary.NativeEndian.Uint16(data))
+		c.Segment = int(native.Uint16(data))
 	default:
-		return fmt.Errorf("OOB has a control message of level %d and type %d: use only PKTINFO, TOS, TCLASS and UDP_SEGMENT", k.level, k.typ)
+		return fmt.Errorf("OOB has a control message of level %d and type %d: use only PKTINFO, TOS, TCLASS and UDP_SEGMENT", k.level(), k.typ())
 	}
 	return nil
 }
@@ -117,11 +102,11 @@ func (c *Control) setClass(data []byte) error {
 	case 1:
 		class = uint32(data[0])
 	case 4:
-		class = binary.NativeEndian.Uint32(data)
+		class = native.Uint32(data)
 	default:
 		return errMalformed
 	}
-	if class > 3 {
+	if class > ecnMask {
 		return fmt.Errorf("OOB has the traffic class %#x: give only the two ECN bits there, and the rest in Config.TOS", class)
 	}
 	c.ECN = uint8(class)

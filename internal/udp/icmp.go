@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/epoll"
 )
 
@@ -15,7 +16,7 @@ func (s *Socket) WatchErrors(zone Zoner, report func(netip.AddrPort, unix.Errno)
 	if err != nil {
 		return nil, err
 	}
-	// Errors are always reported, and arriving data should wake nobody here.
+	// With no events asked for, epoll reports errors but not arriving data.
 	if err := set.Add(s.fd, 0); err != nil {
 		set.Close()
 		return nil, err
@@ -30,7 +31,8 @@ func (s *Socket) WatchErrors(zone Zoner, report func(netip.AddrPort, unix.Errno)
 				if _, errno := mmsg(unix.SYS_RECVMMSG, s.fd, headers, unix.MSG_ERRQUEUE); errno != 0 {
 					break
 				}
-				if errno := icmpError(p, &headers[0]); errno != 0 {
+				// Local errors are left out: the call that caused one has returned it.
+				if errno := cmsg.ICMPError(p.received(&headers[0])); errno != 0 {
 					report(p.addr(zone), errno)
 				}
 			}
@@ -40,15 +42,20 @@ func (s *Socket) WatchErrors(zone Zoner, report func(netip.AddrPort, unix.Errno)
 	return func() { set.Close(); <-done }, nil
 }
 
-// icmpError leaves out local errors, which the call that caused them returned.
-func icmpError(p *parts, h *mmsghdr) unix.Errno {
-	for kind, data := range p.controls(h) {
-		if kind != (controlKind{unix.SOL_IP, unix.IP_RECVERR}) && kind != (controlKind{unix.SOL_IPV6, unix.IPV6_RECVERR}) {
-			continue
-		}
-		if origin := data[4]; origin == unix.SO_EE_ORIGIN_ICMP || origin == unix.SO_EE_ORIGIN_ICMP6 {
-			return unix.Errno(native.Uint32(data))
-		}
+// IsICMP reports whether Linux gives a UDP socket this errno for some ICMP error.
+// Several of them have local causes too.
+func IsICMP(errno unix.Errno) bool {
+	switch errno {
+	case unix.ECONNREFUSED, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.EHOSTDOWN, unix.ENONET,
+		unix.EMSGSIZE, unix.EACCES, unix.EPROTO, unix.ENOPROTOOPT, unix.EOPNOTSUPP:
+		return true
 	}
-	return 0
+	return false
 }
+
+// retries outlasts a burst of ICMP errors, each of which fails one call.
+const retries = 32
+
+// worthRetrying reports whether a failed send or receive may succeed if repeated.
+// An ICMP error fails the socket's next call, whichever peer that is for.
+func worthRetrying(errno unix.Errno) bool { return IsICMP(errno) || errno == unix.EINTR }

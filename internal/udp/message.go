@@ -2,7 +2,6 @@ package udp
 
 import (
 	"encoding/binary"
-	"iter"
 	"net/netip"
 	"unsafe"
 
@@ -20,10 +19,11 @@ type mmsghdr struct {
 // parts is the memory that one mmsghdr points at.
 type parts struct {
 	iov     unix.Iovec
-	control [256]byte // room for options that an adapter sets, too
+	control [256]byte // with room for what options set through Control may add
 	name    [unix.SizeofSockaddrInet6]byte
 }
 
+// point makes h refer to data, and to that many bytes of p's name and control.
 func (p *parts) point(h *mmsghdr, data []byte, name, control int) {
 	p.iov.Base = unsafe.SliceData(data)
 	p.iov.SetLen(len(data))
@@ -34,7 +34,8 @@ func (p *parts) point(h *mmsghdr, data []byte, name, control int) {
 	h.SetControllen(control)
 }
 
-// mmsg calls sendmmsg or recvmmsg. It is raw because the socket never blocks.
+// mmsg calls sendmmsg or recvmmsg. The socket never blocks, so the scheduler need
+// not be told of the call.
 func mmsg(call uintptr, fd int, hs []mmsghdr, flags int) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&hs[0])), uintptr(len(hs)), uintptr(flags), 0, 0)
 	if errno != 0 {
@@ -43,7 +44,8 @@ func mmsg(call uintptr, fd int, hs []mmsghdr, flags int) (int, unix.Errno) {
 	return int(n), 0
 }
 
-// putName returns the length. A dual-stack socket takes either family's.
+// putName writes a as a sockaddr and returns its length. A dual-stack socket takes
+// the sockaddr of either family.
 func (p *parts) putName(a netip.AddrPort, scope int) int {
 	p.name = [unix.SizeofSockaddrInet6]byte{}
 	binary.BigEndian.PutUint16(p.name[2:], a.Port())
@@ -73,28 +75,5 @@ func (p *parts) addr(zone Zoner) netip.AddrPort {
 	return netip.AddrPortFrom(addr, port)
 }
 
-type controlKind struct{ level, typ int32 }
-
-// putControl starts a zeroed control message at an offset. It returns its data
-// and the offset of the next.
-func (p *parts) putControl(at int, k controlKind, size int) ([]byte, int) {
-	end := at + unix.CmsgSpace(size)
-	clear(p.control[at:end])
-	h := (*unix.Cmsghdr)(unsafe.Pointer(&p.control[at]))
-	h.Level, h.Type = k.level, k.typ
-	h.SetLen(unix.CmsgLen(size))
-	return p.control[at+unix.CmsgLen(0) : end], end
-}
-
-// controls yields the control messages that the kernel wrote.
-func (p *parts) controls(h *mmsghdr) iter.Seq2[controlKind, []byte] {
-	return func(yield func(controlKind, []byte) bool) {
-		for rest := p.control[:h.Controllen]; len(rest) >= unix.SizeofCmsghdr; {
-			header, data, next, err := unix.ParseOneSocketControlMessage(rest)
-			if err != nil || !yield(controlKind{header.Level, header.Type}, data) {
-				return
-			}
-			rest = next
-		}
-	}
-}
+// received returns the control messages that the kernel wrote.
+func (p *parts) received(h *mmsghdr) []byte { return p.control[:h.Controllen] }

@@ -5,12 +5,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
-// bufferSize holds any datagram or GRO batch. The extra cache line keeps the
-// buffers' first bytes out of each other's cache sets.
-const bufferSize = 65536 + 64
+const (
+	// bufferSize holds any datagram or GRO batch. The extra cache line keeps the
+	// buffers' first bytes out of each other's cache sets.
+	bufferSize = 65536 + 64
+	// busyBuffers is how many buffers a Reader has once its socket has proved busy.
+	busyBuffers = 32
+)
 
 // Reader receives in batches, and splits what GRO has merged.
 type Reader struct {
@@ -21,20 +26,35 @@ type Reader struct {
 	parts   []parts
 	buffers []byte
 
-	got, next int            // headers that the kernel filled, and that were opened
-	current   packet.Message // Data is what is left of the opened one
-	segment   int
+	got     int            // how many buffers the last recvmmsg filled
+	next    int            // the first of those that Read has not begun
+	current packet.Message // the buffer being read; Data is what is left of it
+	segment int            // the size of the datagrams in that buffer
 }
 
-// NewReader returns a reader with that many buffers. bound is the socket's address.
+// NewReader returns a reader that starts with that many buffers, of 64 KiB each.
+// It grows to 32 once a recvmmsg has filled them all. bound is the socket's address.
 func (s *Socket) NewReader(buffers int, bound netip.Addr, zone Zoner) *Reader {
-	return &Reader{
-		fd: s.fd, zone: zone, bound: bound, got: buffers, next: buffers,
-		headers: make([]mmsghdr, buffers), parts: make([]parts, buffers), buffers: make([]byte, buffers*bufferSize),
+	r := &Reader{fd: s.fd, zone: zone, bound: bound}
+	r.allocate(buffers)
+	return r
+}
+
+func (r *Reader) allocate(buffers int) {
+	r.headers, r.parts, r.buffers = make([]mmsghdr, buffers), make([]parts, buffers), make([]byte, buffers*bufferSize)
+	r.reset(buffers)
+}
+
+// reset prepares the first n headers, in which the kernel overwrites the lengths.
+func (r *Reader) reset(n int) {
+	for i := range n {
+		p := &r.parts[i]
+		p.point(&r.headers[i], r.buffer(i), len(p.name), len(p.control))
 	}
 }
 
-// Buffered reports whether Read has datagrams that the socket does not show.
+// Buffered reports whether Read has datagrams left from its last recvmmsg. Polling
+// the socket does not show those.
 func (r *Reader) Buffered() bool { return r.next < r.got || len(r.current.Data) > 0 }
 
 // Read fills ms with what has arrived, valid until the next Read, and returns
@@ -59,37 +79,30 @@ func (r *Reader) Read(ms []packet.Message) int {
 func (r *Reader) buffer(i int) []byte { return r.buffers[i*bufferSize:][:bufferSize] }
 
 func (r *Reader) fill() {
-	for i := range r.got {
-		p := &r.parts[i]
-		p.point(&r.headers[i], r.buffer(i), len(p.name), len(p.control))
+	if r.got == len(r.headers) && r.got < busyBuffers {
+		r.allocate(busyBuffers)
+	} else {
+		r.reset(r.got)
 	}
 	r.next = 0
-	// An ICMP error fails one call. It is reported from the error queue.
+	// An ICMP error fails one call. WatchErrors reports it, from the error queue.
 	for range retries {
 		var errno unix.Errno
-		if r.got, errno = mmsg(unix.SYS_RECVMMSG, r.fd, r.headers, 0); !mayBeICMP(errno) {
+		if r.got, errno = mmsg(unix.SYS_RECVMMSG, r.fd, r.headers, 0); !worthRetrying(errno) {
 			return
 		}
 	}
 }
 
+// open makes buffer i the current one.
 func (r *Reader) open(i int) {
 	h, p := &r.headers[i], &r.parts[i]
-	m := packet.Message{Data: r.buffer(i)[:h.n], Peer: p.addr(r.zone), Local: r.bound}
-	r.segment = int(h.n)
-	for kind, data := range p.controls(h) {
-		switch kind {
-		case controlKind{unix.SOL_UDP, unix.UDP_GRO}:
-			r.segment = int(native.Uint32(data))
-		case controlKind{unix.SOL_IP, unix.IP_TOS}:
-			m.ECN = data[0] & 3
-		case controlKind{unix.SOL_IPV6, unix.IPV6_TCLASS}:
-			m.ECN = uint8(native.Uint32(data) & 3)
-		case controlKind{unix.SOL_IP, unix.IP_PKTINFO}:
-			m.Local = netip.AddrFrom4([4]byte(data[8:]))
-		case controlKind{unix.SOL_IPV6, unix.IPV6_PKTINFO}:
-			m.Local = r.zone(netip.AddrFrom16([16]byte(data)).Unmap(), int(native.Uint32(data[16:])))
-		}
+	control := cmsg.Received{Local: r.bound, Segment: int(h.n)}
+	control.Parse(p.received(h))
+	if control.Interface != 0 {
+		control.Local = r.zone(control.Local, control.Interface)
 	}
-	r.current = m
+	r.segment = control.Segment
+	m := &r.current
+	m.Data, m.Peer, m.Local, m.ECN = r.buffer(i)[:h.n], p.addr(r.zone), control.Local, control.ECN
 }

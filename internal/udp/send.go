@@ -8,18 +8,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/batch"
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
 
-const (
-	maxBatch = 64
-	// retries outlasts a burst of ICMP errors, each of which fails one call.
-	retries = 32
-)
+const maxBatch = 64
 
 var (
-	errDropped = fmt.Errorf("the kernel dropped the datagram (%w): a queue is full, or the other end of the link has a smaller MTU", unix.ENOBUFS)
-	errAmong   = fmt.Errorf("%w: the kernel dropped some or all of its GSO batch (%w)", cq.ErrUnconfirmed, unix.ENOBUFS)
+	errDropped      = fmt.Errorf("the kernel dropped the datagram (%w): a queue is full, or the other end of the link has a smaller MTU", unix.ENOBUFS)
+	errBatchDropped = fmt.Errorf("%w: the kernel dropped some or all of its GSO batch (%w)", cq.ErrUnconfirmed, unix.ENOBUFS)
 )
 
 type sender struct {
@@ -40,9 +37,9 @@ func (s *sender) allocate() {
 // Send implements batch.Socket.
 func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 	if ds = s.admit(ds[:min(len(ds), maxBatch)]); len(ds) == 0 {
-		return 0, 1, errCrowded
+		return 0, 1, errTooManyWaiting
 	}
-	first := run(ds)
+	first := gsoLength(ds)
 	n := s.prepare(ds, first, true)
 	for try := 0; ; try++ {
 		done, errno := mmsg(unix.SYS_SENDMMSG, s.fd, s.out.headers[:n], 0)
@@ -55,16 +52,17 @@ func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 			first = 1 // this route takes no GSO, or none of this size
 			n = s.prepare(ds, first, false)
 		case errno == unix.ENOBUFS && first > 1:
-			return 0, first, errAmong
+			return 0, first, errBatchDropped
 		case errno == unix.ENOBUFS:
 			return 0, 1, errDropped
-		case !mayBeICMP(errno) || try == retries:
+		case !worthRetrying(errno) || try == retries:
 			return 0, first, os.NewSyscallError("sendmsg", errno)
 		}
 	}
 }
 
-// SendRun implements batch.Socket. Send deals with every refusal.
+// SendRun implements batch.Socket. If the kernel refuses the run it takes nothing,
+// and the caller falls back to Send, which finds out why.
 func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 	s.out.allocate()
 	if s.out.shortRuns {
@@ -90,26 +88,15 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 	case errno == 0:
 		return len(ps), nil
 	case errno == unix.ENOBUFS:
-		return len(ps), errAmong
+		return len(ps), errBatchDropped
 	case errno == unix.EINVAL && len(ps) > maxBatch:
 		s.out.shortRuns = true
 	}
 	return 0, nil
 }
 
-// mayBeICMP reports whether errno may be left over from an ICMP error, which
-// fails the next send to any peer, once.
-func mayBeICMP(errno unix.Errno) bool {
-	switch errno {
-	case unix.ECONNREFUSED, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.EHOSTDOWN, unix.ENONET,
-		unix.EMSGSIZE, unix.EACCES, unix.EPROTO, unix.ENOPROTOOPT, unix.EOPNOTSUPP, unix.EINTR:
-		return true
-	}
-	return false
-}
-
-// run counts the datagrams at the start of ds that one GSO send can carry.
-func run(ds []batch.Datagram) int {
+// gsoLength counts the datagrams at the start of ds that one GSO send can carry.
+func gsoLength(ds []batch.Datagram) int {
 	d, n := &ds[0], 1
 	for ; n < len(ds) && !d.Unresolved && len(ds[n-1].Data) == len(d.Data); n++ {
 		next := &ds[n]
@@ -121,19 +108,22 @@ func run(ds []batch.Datagram) int {
 	return n
 }
 
-// prepare fills headers and returns their number. Only the first may carry more
+// prepare fills headers and returns their number. The first header carries the
+// leading first datagrams. With gso, it stops before the next datagrams that
+// could share a GSO send. Only the first header may carry more
 // than one datagram: sendmmsg loses the error of a later one, and sending a GSO
 // batch again to learn it could duplicate a part.
 func (s *Socket) prepare(ds []batch.Datagram, first int, gso bool) int {
 	s.out.allocate()
 	s.format(0, ds[:first])
 	n := 1
-	for i := first; i < len(ds) && (!gso || run(ds[i:]) == 1); i, n = i+1, n+1 {
+	for i := first; i < len(ds) && (!gso || gsoLength(ds[i:]) == 1); i, n = i+1, n+1 {
 		s.format(n, ds[i:i+1])
 	}
 	return n
 }
 
+// format fills header i with one datagram, or with several as one GSO send.
 func (s *Socket) format(i int, ds []batch.Datagram) {
 	data, segment := ds[0].Data, 0
 	if len(ds) > 1 {
@@ -143,36 +133,22 @@ func (s *Socket) format(i int, ds []batch.Datagram) {
 	s.address(i, &ds[0], data, segment)
 }
 
-// address makes a header send data like d, in segments unless that size is 0.
+// address fills header i to send data with the addresses and ECN of d. A segment
+// size other than 0 makes it a GSO send.
 func (s *Socket) address(i int, d *batch.Datagram, data []byte, segment int) {
 	p, name, control := &s.out.parts[i], 0, 0
 	if d.Peer != s.peer {
 		name = p.putName(d.Peer, d.Scope)
 	}
-	var b []byte
 	if segment > 0 {
-		b, control = p.putControl(control, controlKind{unix.SOL_UDP, unix.UDP_SEGMENT}, 2)
-		native.PutUint16(b, uint16(segment))
+		control += cmsg.PutSegment(p.control[control:], segment)
 	}
 	is4 := d.Peer.Addr().Is4()
 	if d.ECN != 0 {
-		kind := controlKind{unix.SOL_IPV6, unix.IPV6_TCLASS}
-		if is4 {
-			kind = controlKind{unix.SOL_IP, unix.IP_TOS}
-		}
-		b, control = p.putControl(control, kind, 4)
-		native.PutUint32(b, uint32(s.tos&^3|d.ECN))
+		control += cmsg.PutClass(p.control[control:], is4, s.tos&^3|d.ECN)
 	}
-	switch source := d.Source.As16(); {
-	case !d.Source.IsValid() && d.Scope == 0:
-	case is4:
-		b, control = p.putControl(control, controlKind{unix.SOL_IP, unix.IP_PKTINFO}, unix.SizeofInet4Pktinfo)
-		native.PutUint32(b, uint32(d.Scope))
-		copy(b[4:], source[12:])
-	default:
-		b, control = p.putControl(control, controlKind{unix.SOL_IPV6, unix.IPV6_PKTINFO}, unix.SizeofInet6Pktinfo)
-		copy(b, source[:])
-		native.PutUint32(b[16:], uint32(d.Scope))
+	if d.Source.IsValid() || d.Scope != 0 {
+		control += cmsg.PutSource(p.control[control:], is4, d.Source, d.Scope)
 	}
 	p.point(&s.out.headers[i], data, name, control)
 }

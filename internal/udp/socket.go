@@ -14,7 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sendBuffer leaves room beside datagrams that wait for dead next hops.
+// sendBuffer is large because datagrams that wait for a next hop count against it,
+// and must leave room for those to other peers.
 const sendBuffer = 2 << 20
 
 // Options say what to open.
@@ -30,19 +31,19 @@ type Options struct {
 	DontFragment bool
 }
 
-// Socket is safe for concurrent use, but for Send, Connect and each Reader,
-// which have one user at a time and none during or after Close.
+// Socket is safe for concurrent use, except for Send, SendRun, Connect and each
+// Reader. Those have one user at a time, and none during or after Close.
 type Socket struct {
 	mu    sync.RWMutex // keeps fd open
 	fd    int
-	drops uint64 // as at Close
+	drops uint64 // the last value of Dropped, saved by Close
 
-	v4, v6   bool // the families that it carries
-	wildcard bool
-	tos      uint8
-	peer     netip.AddrPort
-	out      sender
-	crowd    crowd
+	v4, v6     bool // the families that it carries
+	wildcard   bool
+	tos        uint8
+	peer       netip.AddrPort
+	out        sender
+	unresolved unresolvedHops
 }
 
 // Open returns a bound socket in the calling thread's namespace.
@@ -133,7 +134,8 @@ func (s *Socket) sockaddr(a netip.AddrPort, scope int) unix.Sockaddr {
 // Carries reports whether the socket takes addr's family.
 func (s *Socket) Carries(addr netip.Addr) bool { return s.v4 && addr.Is4() || s.v6 && addr.Is6() }
 
-// Connect fixes the peer, and with it a wildcard's address.
+// Connect fixes the peer. For a socket on a wildcard, the kernel then chooses the
+// local address too.
 func (s *Socket) Connect(peer netip.AddrPort, scope int) error {
 	if err := unix.Connect(s.fd, s.sockaddr(peer, scope)); err != nil {
 		return os.NewSyscallError("connect", err)

@@ -15,6 +15,10 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
+// leastWaiting datagrams of 1,400 bytes, charged 2,304 each, fill the 128 KiB that
+// may wait for one next hop.
+const leastWaiting = 56
+
 // A kernel socket would lose all but the last of them, and say nothing.
 func TestBurstBeforeTheNextHopAnswers(t *testing.T) {
 	const total = 500
@@ -41,7 +45,7 @@ func TestBurstBeforeTheNextHopAnswers(t *testing.T) {
 				binary.BigEndian.PutUint16(data, uint16(o.Seq))
 				expect(t, sink, data)
 			}
-			if s := e.Stats(); s.Transmitted < 64 {
+			if s := e.Stats(); s.Transmitted < leastWaiting {
 				t.Errorf("few datagrams of %d bytes could wait: %+v", size, s)
 			}
 			silent(t, sink)
@@ -69,7 +73,7 @@ func TestManyPeersBeforeTheGatewayAnswers(t *testing.T) {
 		for range s.Transmitted {
 			nettest.Read(t, sink)
 		}
-		if silent(t, sink); s.Transmitted < 64 || s.Transmitted+s.Failed != total {
+		if silent(t, sink); s.Transmitted < leastWaiting || s.Transmitted+s.Failed != total {
 			t.Errorf("stats are %+v", s)
 		}
 	})
