@@ -25,8 +25,8 @@ type recorder struct {
 	tos, ttl uint8
 }
 
-// Wrap returns a carrier that records in w each datagram that inner accepts or
-// lends. The IP and UDP headers are made up from the addresses, and for sent
+// Wrap returns a carrier that records in w each datagram that inner accepts for
+// sending or receives. The IP and UDP headers are made up from the addresses, and for sent
 // datagrams from tos and ttl.
 //
 // Traffic never waits for w. If w fails or falls behind, Close and Abort say so.
@@ -39,7 +39,7 @@ func Wrap(inner carrier.Carrier, w io.Writer, tos, ttl uint8) (carrier.Carrier, 
 }
 
 func (r *recorder) Send(p []byte, flags carrier.Flags) (uint64, error) {
-	at := time.Now() // before any reply
+	at := time.Now() // before the send, so that no reply gets an earlier time
 	seq, err := r.Carrier.Send(p, flags)
 	if err == nil {
 		r.sent(at, carrier.Dest{}, p)

@@ -26,10 +26,12 @@ const (
 	putRoom          = 128 // what Header.Put may write besides the payload
 )
 
-// writers has those in use, since two streams in one would corrupt each other.
+// writers is the set of writers in use. Two streams in one writer would corrupt
+// each other.
 var writers sync.Map
 
-// stream is a pcap file with a goroutine between its records and its writer.
+// stream buffers pcap records, and writes them from a goroutine of its own so that
+// traffic never waits for the writer.
 type stream struct {
 	w    io.Writer
 	done chan struct{}
@@ -78,7 +80,8 @@ func (s *stream) add(at time.Time, h *packet.Header, payload []byte, ecn uint8) 
 	start := len(s.pending)
 	s.pending = slices.Grow(s.pending, recordHeaderLen+putRoom+len(payload))
 	record := s.pending[start:cap(s.pending)]
-	// The record's header then overwrites the Ethernet header.
+	// Put builds an Ethernet frame. It is placed so that the record's header
+	// overwrites the Ethernet header, and the IP packet remains.
 	size := h.Put(record[recordHeaderLen-ethernetLen:], payload, ecn) - ethernetLen
 	for i, field := range [...]uint32{uint32(at.Unix()), uint32(at.Nanosecond()), uint32(size), uint32(size)} {
 		binary.LittleEndian.PutUint32(record[4*i:], field)
@@ -115,9 +118,9 @@ func (s *stream) drain() {
 
 var errStalled = errors.New("its writer is blocked: use a faster one, or raise Config.Linger")
 
-// close waits that long for the writer. No Write starts after it has returned.
-// The first call reports what the capture lacks.
-func (s *stream) close(patience time.Duration) error {
+// close waits up to timeout for the pending records to be written. No Write starts
+// after it has returned. The first call returns an error if records are missing.
+func (s *stream) close(timeout time.Duration) error {
 	s.mu.Lock()
 	again := s.closed
 	s.closed = true
@@ -129,7 +132,7 @@ func (s *stream) close(patience time.Duration) error {
 	var stalled error
 	select {
 	case <-s.done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		stalled = errStalled
 	}
 	s.mu.Lock()
@@ -146,7 +149,7 @@ func (s *stream) close(patience time.Duration) error {
 	return nil
 }
 
-// IncompleteError is the capture's part of the result of Close or Abort.
+// IncompleteError, from Close or Abort, says that the capture lacks records.
 type IncompleteError struct{ error }
 
 func (e IncompleteError) Unwrap() error { return e.error }

@@ -41,9 +41,9 @@ type Queue struct {
 	size     int
 	slots    []slot // a ring, grown on demand
 	head, n  int
-	reserved int // promised or held
-	unasked  int
-	missed   uint64 // since the last overrun entry was taken
+	reserved int    // slots that Reserve claimed, until Cancel or until their entry is taken
+	unasked  int    // entries from Push that are in the ring
+	missed   uint64 // entries that did not fit since the last ErrOverrun entry was taken
 	ahead    int    // entries that come before the overrun entry
 	overruns uint64
 	ended    error // why no more entries will come
@@ -80,8 +80,8 @@ func (q *Queue) Fulfil(e Entry) {
 	q.add(slot{e, true})
 }
 
-// Push adds an entry that nobody asked for. One that does not fit is counted
-// in a single ErrOverrun entry.
+// Push adds an entry that has no reserved slot, such as a failure or an ICMP error.
+// Those that do not fit are counted in a single ErrOverrun entry.
 func (q *Queue) Push(e Entry) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -68,11 +68,13 @@ func (d *Deadline) arm(now time.Time) {
 func (d *Deadline) expire() {
 	d.mu.Lock()
 	d.timerAt = time.Time{}
+	before := d.Passed()
 	if !d.at.IsZero() {
 		d.arm(time.Now())
 	}
+	passedNow := !before && d.Passed()
 	d.mu.Unlock()
-	if d.Passed() && d.OnPass != nil {
+	if passedNow && d.OnPass != nil {
 		d.OnPass()
 	}
 }

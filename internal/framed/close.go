@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/capture"
-	"github.com/xdpfab/xdpfab/internal/framed/session"
 )
 
 // noticeLinger is the time that inner gets to send a Close or Reset notice.
@@ -21,9 +20,9 @@ func (c *Conn) CloseWrite() error {
 		return net.ErrClosed
 	}
 	c.s.CloseWrite()
-	c.urgePump()
+	c.pumpNow()
 	for c.sync(); !c.closed && !c.s.Ended(); c.progress.Wait() {
-		if c.writeBy.passed {
+		if c.writeBy.Passed() {
 			return os.ErrDeadlineExceeded
 		}
 	}
@@ -41,24 +40,23 @@ func (c *Conn) Close(linger time.Duration) error {
 	}
 	c.closed = true
 	c.s.CloseWrite()
-	var unheard error
+	var endErr error
 	if linger > 0 {
-		unheard = c.linger(linger)
+		endErr = c.linger(linger)
 	}
 	if c.released {
 		return net.ErrClosed // by Abort
 	}
-	uncaptured := c.release(false)
-	return errors.Join(cmp.Or(unheard, c.s.TakeFailure()), uncaptured)
+	captureErr := c.release(false)
+	return errors.Join(cmp.Or(endErr, c.s.TakeFailure()), captureErr)
 }
 
-// linger waits for the end of the stream, with the write deadline as its clock.
+// linger waits up to d for the peer to acknowledge the end of the stream. It
+// reuses the write deadline, which the application can no longer set.
 func (c *Conn) linger(d time.Duration) error {
-	now := c.now()
-	c.writeBy.at, c.writeBy.passed = now+min(d, session.Never-now), false
-	c.writeBy.timer.Reset(d)
-	c.urgePump()
-	for c.sync(); !c.released && !c.writeBy.passed && !c.s.Ended() && !c.s.Unused(); {
+	c.writeBy.Set(time.Now().Add(d))
+	c.pumpNow()
+	for c.sync(); !c.released && !c.writeBy.Passed() && !c.s.Ended() && !c.s.Unused(); {
 		c.progress.Wait()
 	}
 	if c.s.Unused() {
@@ -78,8 +76,9 @@ func (c *Conn) Abort() error {
 	return c.release(true)
 }
 
-// release returns only the capture's part of inner's result: each message that
-// the rest concerns is reported, or it is about control packets.
+// release closes inner and stops the pump and the timers. Of inner's errors it
+// returns only a capture's. The others are about control packets, or about
+// messages whose completions already report them.
 func (c *Conn) release(abort bool) (err error) {
 	c.released = true
 	c.sync()
@@ -90,14 +89,16 @@ func (c *Conn) release(abort bool) (err error) {
 	} else {
 		err = c.inner.Abort()
 	}
-	c.pump.rouse()
+	c.pump.signal()
 	<-c.pump.done
 	c.lock()
 	c.sync()
 	c.s.Released()
-	for _, t := range []*time.Timer{c.timer, c.pump.timer, c.readBy.timer, c.writeBy.timer, c.reports.alarm} {
+	for _, t := range []*time.Timer{c.timer, c.pump.timer, c.reports.alarm} {
 		t.Stop()
 	}
+	c.readBy.Stop()
+	c.writeBy.Stop()
 	if incomplete, ok := errors.AsType[capture.IncompleteError](err); ok {
 		return incomplete
 	}

@@ -1,6 +1,8 @@
-// Package framed wraps a carrier in the framed protocol. Package session decides
-// everything; this one gives it a lock, a timer and the network, and does the
-// waiting.
+// Package framed wraps a carrier, called inner throughout, in the framed
+// protocol. Package session is the protocol's state machine. This package gives
+// it a lock, a timer and the network, and blocks the calls that have to wait.
+//
+// Locks are taken in the order Conn.mu, inner's locks, reports.mu.
 package framed
 
 import (
@@ -13,8 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
@@ -48,25 +52,27 @@ type Conn struct {
 	timer    *time.Timer
 	timerAt  time.Duration
 
-	readBy, writeBy deadline
-	turn            turn
-	connecting      bool
-	closed          bool // to the application
-	released        bool // to the network
+	// The deadlines are kept here and not in inner, which must go on carrying
+	// control packets after they have passed.
+	readBy, writeBy deadline.Deadline
+
+	turn       turn
+	connecting bool
+	closed     bool // Close or Abort was called: the application's calls fail
+	released   bool // inner is closed or closing: no more packets are handled
 }
 
 var _ carrier.Carrier = (*Conn)(nil)
 
-// Open opens a carrier with o and wraps it. It does not wait for the peer.
+// Open calls open to get the inner carrier, and wraps it. It does not wait for the peer.
 func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carrier, error)) (*Conn, error) {
 	if err := cmp.Or(unicast(o.Peer), unicast(o.Local)); err != nil {
 		return nil, err
 	}
 	c := &Conn{completions: cq.New(o.Completions), epoch: time.Now(), timerAt: session.Never}
 	c.readable.L, c.progress.L = &c.mu, &c.mu
-	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.poke)
-	c.readBy.timer, c.writeBy.timer = stoppedTimer(c.poke), stoppedTimer(c.poke)
-	c.readBy.at, c.writeBy.at = session.Never, session.Never
+	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
+	c.readBy.OnPass, c.writeBy.OnPass = c.syncNow, c.syncNow
 	cfg := session.Config{
 		Link: &c.link, Completions: c.completions, Now: c.now,
 		ConfirmTimeout: cmp.Or(f.ConfirmTimeout, defaultConfirmTimeout), MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay),
@@ -85,7 +91,7 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 	defer c.unlock()
 	c.inner, c.link.inner = inner, inner
 	if o.Peer.IsValid() {
-		c.call()
+		c.startHandshake()
 	}
 	c.startPump()
 	return c, nil
@@ -93,27 +99,27 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 
 func unicast(a netip.AddrPort) error {
 	if ip := a.Addr().Unmap(); ip.IsMulticast() || ip == netip.AddrFrom4([4]byte{255, 255, 255, 255}) {
-		return session.Explain("a framed endpoint has one peer, so it cannot use "+ip.String()+": use a unicast address",
+		return advice.New("a framed endpoint has one peer, so it cannot use "+ip.String()+": use a unicast address",
 			syscall.EINVAL)
 	}
 	return nil
 }
 
-// call starts the handshake with the peer that inner is connected to.
-func (c *Conn) call() {
+// startHandshake starts the handshake with the peer that inner is connected to.
+func (c *Conn) startHandshake() {
 	_, peer := c.inner.Addrs()
 	c.link.connected = true
 	c.s.Connect(peer)
 }
 
-// Connect makes a listener that has no peer yet call one.
+// Connect starts a handshake from a listener that has no peer yet.
 func (c *Conn) Connect(ctx context.Context, peer netip.AddrPort) error {
 	c.lock()
 	defer c.unlock()
 	return c.connect(ctx, peer)
 }
 
-var errHasPeer = session.Explain("a framed endpoint has one peer, and this one has its own: open another endpoint",
+var errHasPeer = advice.New("a framed endpoint has one peer, and this one has its own: open another endpoint",
 	syscall.EISCONN)
 
 func (c *Conn) connect(ctx context.Context, peer netip.AddrPort) error {
@@ -136,7 +142,7 @@ func (c *Conn) connect(ctx context.Context, peer netip.AddrPort) error {
 		return net.ErrClosed
 	}
 	if err == nil {
-		c.call()
+		c.startHandshake()
 	}
 	return err
 }
@@ -166,8 +172,8 @@ func (c *Conn) Info() carrier.Info {
 	return info
 }
 
-// Stats counts messages, except that a packet which inner dropped unread counts
-// once.
+// Stats counts messages. A packet that inner dropped counts as one, since nobody
+// knows how many messages it held.
 func (c *Conn) Stats() carrier.Stats {
 	below := c.inner.Stats()
 	c.lock()

@@ -11,9 +11,9 @@ import (
 	"github.com/xdpfab/xdpfab/internal/framed/session"
 )
 
-// link is the session's way out. A listener's inner carrier stays unconnected
+// link is inner as a session.Link. A listener's inner carrier stays unconnected
 // after it has a peer, so that it keeps sending from the address that the peer
-// asked, and can tell other callers that it is taken.
+// wrote to, and can answer other callers with Busy.
 type link struct {
 	inner     carrier.Carrier
 	connected bool
@@ -40,11 +40,11 @@ type report struct {
 // reports holds inner's completions until the session can take them. They come
 // under inner's send lock, often from within a call that the session made.
 type reports struct {
-	// attended says that a holder of Conn.mu is going to call deliver. Otherwise
-	// add sets off the alarm.
-	attended atomic.Bool
-	some     atomic.Bool
-	alarm    *time.Timer
+	// willDeliver says that the holder of Conn.mu is going to call deliver.
+	// Otherwise add fires the alarm, whose function does.
+	willDeliver atomic.Bool
+	nonEmpty    atomic.Bool // list has entries
+	alarm       *time.Timer
 
 	mu    sync.Mutex
 	list  []report
@@ -56,21 +56,21 @@ func (r *reports) add(e cq.Entry, kernel bool) {
 	defer r.mu.Unlock()
 	r.list = append(r.list, report{e, kernel})
 	if len(r.list) == 1 {
-		r.some.Store(true)
-		if !r.attended.Load() {
+		r.nonEmpty.Store(true)
+		if !r.willDeliver.Load() {
 			r.alarm.Reset(0)
 		}
 	}
 }
 
 func (r *reports) deliver(s *session.Session) {
-	r.attended.Store(false)
-	if !r.some.Load() {
+	r.willDeliver.Store(false)
+	if !r.nonEmpty.Load() {
 		return
 	}
 	r.mu.Lock()
 	r.list, r.spare = r.spare[:0], r.list
-	r.some.Store(false)
+	r.nonEmpty.Store(false)
 	r.mu.Unlock()
 	for i := range r.spare {
 		if e := &r.spare[i]; e.Seq == 0 {

@@ -2,22 +2,22 @@ package framed
 
 import "time"
 
-// readerPause is how long readers may stay away before the pump takes over,
-// which it does within twice that.
+// readerPause is how often the pump checks for readers. It takes over receiving
+// after a whole period in which the application has not read.
 const readerPause = 5 * time.Millisecond
 
 // pump is the goroutine that receives from inner while the application does
 // not, so that control packets are always answered. Conn.mu guards the flags.
 type pump struct {
-	wake     chan struct{}
-	done     chan struct{}
-	timer    *time.Timer
-	watching bool // the timer runs
-	urged    bool // it is to take over at once
-	needless bool // the interface is gone
+	wake      chan struct{}
+	done      chan struct{}
+	timer     *time.Timer
+	watching  bool // the timer runs
+	immediate bool // take over without waiting for readerPause
+	linkGone  bool // the interface is gone, so there is nothing to receive
 }
 
-func (p *pump) rouse() {
+func (p *pump) signal() {
 	select {
 	case p.wake <- struct{}{}:
 	default:
@@ -26,8 +26,8 @@ func (p *pump) rouse() {
 
 func (c *Conn) startPump() {
 	p := &c.pump
-	p.wake, p.done, p.timer = make(chan struct{}, 1), make(chan struct{}), stoppedTimer(p.rouse)
-	p.rouse()
+	p.wake, p.done, p.timer = make(chan struct{}, 1), make(chan struct{}), stoppedTimer(p.signal)
+	p.signal()
 	go func() {
 		defer close(p.done)
 		for c.runPump() {
@@ -41,32 +41,33 @@ func (c *Conn) startPump() {
 func (c *Conn) runPump() bool {
 	c.lock()
 	defer c.unlock()
-	idle := c.pump.urged || !c.turn.used
-	c.pump.watching, c.pump.urged, c.turn.used = false, false, false
+	idle := c.pump.immediate || !c.turn.used
+	c.pump.watching, c.pump.immediate, c.turn.used = false, false, false
 	for idle && c.turn.holder == nobody && c.turn.waiting == 0 && !c.released {
 		c.sync()
 		idle = c.pull(thePump)
 	}
 	if c.turn.holder == nobody {
-		// Otherwise the reader does this when it leaves, so that one which waits
-		// for long costs no wakeups.
+		// A reader that holds the turn sets the timer when it gives the turn up. So
+		// the timer does not fire over and over while a read blocks.
 		c.watchReaders()
 	}
 	return !c.released
 }
 
-// watchReaders has the pump look, after a pause, whether anybody has read.
+// watchReaders sets the timer for the pump's next check for readers.
 func (c *Conn) watchReaders() {
-	if !c.pump.watching && !c.pump.needless && !c.released {
+	if !c.pump.watching && !c.pump.linkGone && !c.released {
 		c.pump.watching = true
 		c.pump.timer.Reset(readerPause)
 	}
 }
 
-// urgePump spares a caller that is about to wait for the peer the pump's pause.
-func (c *Conn) urgePump() {
+// pumpNow makes the pump receive at once if an answer from the peer is due and
+// nobody is receiving. Callers use it before they wait for that answer.
+func (c *Conn) pumpNow() {
 	if c.turn.holder == nobody && c.s.Expecting() {
-		c.pump.urged = true
-		c.pump.rouse()
+		c.pump.immediate = true
+		c.pump.signal()
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // pullBatch is how many packets one turn takes from inner.
@@ -26,12 +27,12 @@ const (
 // free, so that no packet has to pass from one goroutine to another.
 type turn struct {
 	holder      holder
-	waiting     int  // readers that found it taken
+	waiting     int  // how many readers wait for the holder to finish
 	interrupted bool // inner's read deadline is set, to wake aReader
-	used        bool // by a reader, since the pump last looked
+	used        bool // a reader has held it since the pump last checked
 }
 
-// loan lends the application a batch of the session's.
+// loan is a session.Batch as a carrier.Loan.
 type loan struct {
 	c *Conn
 	b *session.Batch
@@ -63,7 +64,7 @@ func (c *Conn) Receive(limit int) (carrier.Loan, error) {
 	switch {
 	case c.closed:
 		return nil, net.ErrClosed
-	case c.readBy.passed:
+	case c.readBy.Passed():
 		return nil, c.timeout()
 	}
 	b, err := c.s.Take(limit)
@@ -76,7 +77,7 @@ func (c *Conn) Receive(limit int) (carrier.Loan, error) {
 	return b.Loan, nil
 }
 
-func (c *Conn) readDone() bool { return c.closed || c.readBy.passed || c.s.Readable() }
+func (c *Conn) readDone() bool { return c.closed || c.readBy.Passed() || c.s.Readable() }
 
 func (c *Conn) awaitRead() {
 	for c.sync(); !c.readDone(); {
@@ -117,11 +118,13 @@ func (c *Conn) pull(who holder) bool {
 		_ = c.inner.SetReadDeadline(time.Time{})
 	}
 	if err != nil {
-		healthy := errors.Is(err, os.ErrDeadlineExceeded) || isICMP(err)
+		// The session learns of ICMP errors from inner's reports, not from here.
+		errno, _ := errors.AsType[syscall.Errno](err)
+		healthy := errors.Is(err, os.ErrDeadlineExceeded) || udp.IsICMP(errno)
 		if errors.Is(err, syscall.ENODEV) {
 			c.sync()
 			c.s.LinkGone(err)
-			c.pump.needless = true
+			c.pump.linkGone = true
 		} else if !healthy {
 			c.s.LinkError(err)
 		}
@@ -136,19 +139,6 @@ func (c *Conn) pull(who holder) bool {
 		}
 	}
 	return true
-}
-
-// isICMP reports whether err is one that Linux makes of an ICMP message. The
-// session has those from inner's reports.
-func isICMP(err error) bool {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	switch errno {
-	case syscall.ECONNREFUSED, syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.EHOSTDOWN, syscall.ENONET,
-		syscall.ENOPROTOOPT, syscall.EMSGSIZE, syscall.EOPNOTSUPP, syscall.EACCES, syscall.EPROTO:
-		return true
-	default:
-		return false
-	}
 }
 
 // hintedTimeout is os.ErrDeadlineExceeded with the likely reason.

@@ -16,14 +16,14 @@ import (
 // sleep lasts a millisecond, in which a busy link would run dry.
 const roomSpin = 500 * time.Microsecond
 
-// packs reports whether a send with these flags may try Session.Pack.
-func (c *Conn) packs(flags carrier.Flags) bool {
-	return flags&^carrier.DontWait == carrier.More && !c.writeBy.passed
+// mayPack reports whether a send with these flags may try Session.Pack.
+func (c *Conn) mayPack(flags carrier.Flags) bool {
+	return flags&^carrier.DontWait == carrier.More && !c.writeBy.Passed()
 }
 
 func (c *Conn) Send(p []byte, flags carrier.Flags) (uint64, error) {
 	c.mu.Lock()
-	if c.packs(flags) {
+	if c.mayPack(flags) {
 		if seq, ok := c.s.Pack(p); ok {
 			c.mu.Unlock()
 			return seq, nil
@@ -52,7 +52,7 @@ func (c *Conn) SendBatch(ps [][]byte, flags carrier.Flags) (n int, last uint64, 
 	c.lock()
 	defer c.unlock()
 	for each := flags | carrier.More; n < len(ps); n++ {
-		if c.packs(each) {
+		if c.mayPack(each) {
 			if packed, seq := c.s.PackAll(ps[n : len(ps)-1]); packed > 0 {
 				n, last = n+packed, seq
 			}
@@ -74,11 +74,11 @@ func (c *Conn) SendBatch(ps [][]byte, flags carrier.Flags) (n int, last uint64, 
 
 func (c *Conn) send(p []byte, to *carrier.Dest, flags carrier.Flags) (uint64, error) {
 	for spinUntil := time.Duration(0); ; {
-		c.reports.attended.Store(true)
+		c.reports.willDeliver.Store(true)
 		if c.closed {
 			return 0, net.ErrClosed
 		}
-		if c.writeBy.passed {
+		if c.writeBy.Passed() {
 			c.s.Flush()
 			return 0, os.ErrDeadlineExceeded
 		}
@@ -95,18 +95,18 @@ func (c *Conn) send(p []byte, to *carrier.Dest, flags carrier.Flags) (uint64, er
 			c.mu.Lock()
 			continue
 		}
-		c.urgePump()
-		for c.sync(); c.s.Full() && !c.closed && !c.writeBy.passed; {
+		c.pumpNow()
+		for c.sync(); c.s.Full() && !c.closed && !c.writeBy.Passed(); {
 			c.progress.Wait()
 		}
 	}
 }
 
-// Flush also precedes every wait for completions, so it makes sure that somebody
-// listens for them.
+// Flush also starts the pump, because every wait for completions begins with a
+// Flush and needs somebody to receive the peer's acknowledgements.
 func (c *Conn) Flush() {
 	c.lock()
 	defer c.unlock()
 	c.s.Flush()
-	c.urgePump()
+	c.pumpNow()
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
 )
 
@@ -12,7 +13,7 @@ func (c *Conn) now() time.Duration { return time.Since(c.epoch) }
 // lock and unlock surround every use of the session that may change it.
 func (c *Conn) lock() {
 	c.mu.Lock()
-	c.reports.attended.Store(true)
+	c.reports.willDeliver.Store(true)
 }
 
 func (c *Conn) unlock() {
@@ -20,8 +21,9 @@ func (c *Conn) unlock() {
 	c.mu.Unlock()
 }
 
-// sync brings the session up to date with inner's reports, and the timer and the
-// waiters with the session. It must come between a change and a wait.
+// sync passes inner's reports to the session, sets the timer for the session's
+// next deadline and wakes the waiters. A caller that has changed the session must
+// call it before waiting on a condition variable.
 func (c *Conn) sync() {
 	c.reports.deliver(c.s)
 	// A timer that comes too soon sets itself again, which is cheaper than moving
@@ -45,12 +47,11 @@ func (c *Conn) tick() {
 	}
 }
 
-// poke makes waiters notice a deadline or a report that no call has seen.
-func (c *Conn) poke() {
+// syncNow is sync for a timer: a deadline has passed, or inner has reported an
+// outcome while no call was in progress.
+func (c *Conn) syncNow() {
 	c.lock()
-	defer c.unlock()
-	now := c.now()
-	c.readBy.passed, c.writeBy.passed = now >= c.readBy.at, now >= c.writeBy.at
+	c.unlock()
 }
 
 func stoppedTimer(fn func()) *time.Timer {
@@ -59,33 +60,15 @@ func stoppedTimer(fn func()) *time.Timer {
 	return t
 }
 
-// deadline is kept here, and not in inner, which must go on carrying control
-// packets after it has passed.
-type deadline struct {
-	at     time.Duration
-	passed bool
-	timer  *time.Timer
-}
-
 func (c *Conn) SetReadDeadline(t time.Time) error  { return c.setDeadline(&c.readBy, t) }
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadline(&c.writeBy, t) }
 
-func (c *Conn) setDeadline(d *deadline, t time.Time) error {
+func (c *Conn) setDeadline(d *deadline.Deadline, t time.Time) error {
 	c.lock()
-	defer c.unlock()
+	defer c.unlock() // which wakes the waiters, in case t has passed already
 	if c.closed {
 		return net.ErrClosed
 	}
-	if t.IsZero() {
-		d.at, d.passed = session.Never, false
-		d.timer.Stop()
-		return nil
-	}
-	now := c.now()
-	left := min(time.Until(t), session.Never-now)
-	d.at, d.passed = now+left, left <= 0
-	if !d.passed {
-		d.timer.Reset(left)
-	}
+	d.Set(t)
 	return nil
 }

@@ -15,11 +15,12 @@ type Flow struct {
 }
 
 // Header is a flow's preformatted Ethernet, IP and UDP header, in one cache
-// line. The longest has 66 bytes, but ends in four that differ with each frame.
-// What Put needs to know lives in the fields that it overwrites:
+// line. The longest header, IPv6 with a VLAN tag, has 66 bytes, but its last four
+// are the UDP length and checksum, which Put computes. To stay within 64 bytes,
+// Put's precomputed values are stored in fields that it overwrites anyway:
 //
-//	IP length      the UDP checksum's sum, without lengths and payload
-//	IPv4 checksum  that checksum's sum, without the length
+//	IP length      the partial UDP checksum, without lengths and payload
+//	IPv4 checksum  the partial IPv4 header checksum, without the length
 //	byte 63        the header's length
 type Header struct{ raw [64]byte }
 
@@ -84,15 +85,16 @@ func (h *Header) ipAt() int {
 // and does not overlap payload.
 func (h *Header) Put(frame, payload []byte, ecn uint8) int { return put(h, frame, payload, ecn) }
 
-// putMarked mends the frame afterwards: the UDP checksum does not cover ECN.
-func putMarked(h *Header, frame, payload []byte, ecn uint8) int {
+// putWithECN builds the frame without ECN and then sets the bits. The UDP checksum
+// does not cover them, so only the IPv4 header checksum needs an update.
+func putWithECN(h *Header, frame, payload []byte, ecn uint8) int {
 	n := put(h, frame, payload, 0)
 	ip := (*[12]byte)(frame[h.ipAt():])
 	if ecn &= ecnMask; h.Len() > ethLen+ipv6Len {
 		ip[1] = ip[1]&^(ecnMask<<4) | ecn<<4
 		return n
 	}
-	// Less the old bits, plus the new.
+	// Subtract the old ECN bits from the checksum and add the new (RFC 1624).
 	check := uint64(^binary.LittleEndian.Uint16(ip[10:])) + word(^uint16(ip[1]&ecnMask)) + word(uint16(ecn))
 	ip[1] = ip[1]&^ecnMask | ecn
 	binary.LittleEndian.PutUint16(ip[10:], ^fold32(uint32(check)))
@@ -101,7 +103,7 @@ func putMarked(h *Header, frame, payload []byte, ecn uint8) int {
 
 func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
 	if ecn != 0 {
-		return putMarked(h, frame, payload, ecn)
+		return putWithECN(h, frame, payload, ecn)
 	}
 	n := h.Len()
 	f := (*[128]byte)(frame)

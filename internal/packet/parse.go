@@ -1,5 +1,5 @@
-// Package packet reads and writes the Ethernet frames that carry UDP. It is
-// the library's cost per packet, and allocates nothing.
+// Package packet reads and writes the Ethernet frames that carry UDP. It runs
+// for every datagram on the fast path, and allocates nothing.
 package packet
 
 import (
@@ -32,8 +32,9 @@ type Message struct {
 // of m but Seq, with Data inside frame and addresses without zones.
 //
 // It verifies the lengths and the UDP checksum, and leaves the IPv4 header's to
-// the XDP program. trustUnfinished also accepts the bare pseudo-header sum that
-// a sender leaves for an offload that virtual devices never perform.
+// the XDP program. trustUnfinished also accepts a checksum field that holds only the
+// pseudo-header's sum. A sender leaves that for checksum offload to finish, and
+// virtual devices such as veth pass it on unfinished.
 func Parse(m *Message, frame []byte, trustUnfinished bool) bool {
 	if len(frame) < ethLen+ipv4Len+udpLen {
 		return false

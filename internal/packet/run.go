@@ -6,14 +6,14 @@ import (
 	"net/netip"
 )
 
-// Desc is xdp.Desc.
+// Desc is the underlying type of xdp.Desc, which spares this package the import.
 type Desc = struct {
 	Addr         uint64
 	Len, Options uint32
 }
 
-// runWindow bounds the frames of a run. Beyond it the checksum outweighs the
-// calls that a run saves, and Parse has a faster one.
+// runWindow bounds the length of the frames that ParseRun takes. For longer ones,
+// Parse's vectorized checksum saves more than ParseRun's lack of calls.
 const runWindow = 256
 
 // ParseRun is Parse for the leading frames that are short, untagged IPv4 with a

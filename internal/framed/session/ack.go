@@ -15,7 +15,8 @@ const (
 	// ackPause separates the repeats that make up for a lost acknowledgement.
 	ackPause   = 10 * time.Millisecond
 	ackRepeats = 3
-	// maxAckRanges bounds each list. What does not fit is as good as lost.
+	// maxAckRanges bounds each list. An acknowledgement that does not fit is dropped,
+	// as the network might have dropped it.
 	maxAckRanges = 64 * wire.MaxRanges
 	// commitMemory is how many uncommitted messages are remembered, at least.
 	commitMemory = 1 << 16
@@ -24,7 +25,7 @@ const (
 // ackList is the seqs to acknowledge at one level.
 type ackList struct {
 	kind              wire.Type
-	fresh             []wire.Range
+	fresh             []wire.Range             // not sent yet
 	repeats           [ackRepeats][]wire.Range // by how often they have been repeated
 	freshAt, repeatAt time.Duration
 }
@@ -59,7 +60,8 @@ func (s *Session) acknowledge(level wire.Level, seq uint64) {
 	}
 }
 
-// ackIfIdle sends at once what nothing more is about to join.
+// ackIfIdle sends the new acknowledgements without waiting for ackDelay if the
+// application has read everything, since no more are about to join them.
 func (s *Session) ackIfIdle() {
 	for i := range s.acks {
 		if l := &s.acks[i]; len(l.fresh) > 0 && s.in.unread == 0 && s.in.lent == 0 {
@@ -84,7 +86,7 @@ func (s *Session) sendFresh(l *ackList) {
 func (s *Session) sendRanges(kind wire.Type, ranges []wire.Range) bool {
 	for part := range slices.Chunk(ranges, wire.MaxRanges) {
 		s.scratch = wire.AppendAck(s.scratch[:0], kind, s.peerID, part)
-		if s.control(s.peer) {
+		if s.sendControl(s.peer) {
 			return false
 		}
 	}

@@ -6,14 +6,16 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
 
 const (
-	// grace is how long an end mark waits for the next message that it overtook.
+	// grace is how long the stream stays open, after the peer's end mark, for the next
+	// of the messages that the mark overtook.
 	grace = 100 * time.Millisecond
-	// notices is how often Close or Reset is sent. Nobody stays for an answer.
+	// notices is how often Close or Reset is sent. Neither is acknowledged.
 	notices = 3
 )
 
@@ -21,8 +23,8 @@ const (
 type ending struct {
 	begun               bool
 	next, pause, giveUp time.Duration // giveUp is Never unless an EndAck is awaited
-	unacked             error         // why none came
-	failure             error         // of the first message to fail since begun
+	unacked             error         // why no EndAck came
+	failure             error         // the error of the first message to fail after CloseWrite
 }
 
 // peerEnding is the end of the stream that this session receives.
@@ -52,18 +54,19 @@ func (s *Session) beginEnd(now time.Duration) {
 	if s.state == established {
 		s.sendEnd(now)
 	} else {
-		s.hurry(now)
+		s.expediteHandshake(now)
 	}
 }
 
 func (s *Session) sendEnd(now time.Duration) {
 	e := &s.end
 	if s.Stalled() {
-		// The mark follows the data, and the peer's time starts with it.
+		// The end mark must follow the queued data, and the timeout for its
+		// acknowledgement starts only when it has been sent.
 		e.next, e.giveUp = now+roomPause, after(now, s.cfg.ConfirmTimeout)
 		return
 	}
-	s.signal(wire.End, s.stats.Accepted)
+	s.sendHeader(wire.End, s.stats.Accepted)
 	e.pause = s.backoff(e.pause)
 	e.next = now + e.pause
 }
@@ -81,8 +84,8 @@ func (s *Session) endUnconfirmed() error {
 	if s.state == established {
 		return errEndUnconfirmed
 	}
-	why := s.unanswered()
-	return Explain(why.Error(), why, cq.ErrUnconfirmed)
+	why := s.handshakeError()
+	return advice.New(why.Error(), why, cq.ErrUnconfirmed)
 }
 
 func (s *Session) stopEnd(why error) {
@@ -100,11 +103,11 @@ func (s *Session) onEndAck(total uint64) bool {
 // Ended reports, after CloseWrite, whether every message has its outcome and the
 // end mark has been acknowledged or given up on.
 func (s *Session) Ended() bool {
-	return s.end.giveUp == Never && s.out.packets.len() == 0 && s.flights.len() == 0 && s.asks.open == 0
+	return s.end.giveUp == Never && s.out.packets.len() == 0 && s.flights.len() == 0 && s.requests.open == 0
 }
 
-// EndError says why the peer may not know of the end mark, to a caller of
-// CloseWrite that waits no longer.
+// EndError returns nil if the peer has acknowledged the end mark or no longer
+// needs it, and otherwise the reason. Call it when the wait for Ended is over.
 func (s *Session) EndError() error {
 	switch {
 	case s.state == over && !s.peerEnd.closed:
@@ -121,10 +124,10 @@ func (s *Session) TakeFailure() (err error) {
 	return err
 }
 
-// Unused reports whether nothing was ever sent, to a peer that is known not to
-// be there. Such a session has nothing to wait for when it closes.
+// Unused reports whether no message was ever accepted and the peer's port is known
+// to be closed. Such a session has nothing to wait for when it closes.
 func (s *Session) Unused() bool {
-	return s.state == calling && s.stats.Accepted == 0 && errors.Is(s.shake.obstacle, syscall.ECONNREFUSED)
+	return s.state == calling && s.stats.Accepted == 0 && errors.Is(s.handshake.obstacle, syscall.ECONNREFUSED)
 }
 
 func (s *Session) onEnd(p *wire.Packet) bool {
@@ -136,11 +139,11 @@ func (s *Session) onEnd(p *wire.Packet) bool {
 		return true
 	}
 	if p.Type == wire.End {
-		s.signal(wire.EndAck, p.Word)
+		s.sendHeader(wire.EndAck, p.Word)
 	} else {
 		e.closed = true
 		s.stop(errPeerClosed)
-		// Acknowledgements may be behind it too.
+		// Close may have overtaken acknowledgements as well as messages.
 		e.graceEnd = s.cfg.Now() + grace
 	}
 	if !e.marked {
@@ -158,7 +161,7 @@ func (s *Session) awaitStragglers() {
 func (s *Session) endStream() {
 	s.peerEnd.ended, s.peerEnd.graceEnd = true, Never
 	if s.peerEnd.closed {
-		s.abandonAsks(cq.ErrUnconfirmed)
+		s.abandonRequests(cq.ErrUnconfirmed)
 	}
 }
 
@@ -168,10 +171,10 @@ func (s *Session) onReset(id uint32) bool {
 	}
 	switch s.state {
 	case echoing:
-		s.recall()
+		s.restartHandshake()
 	case established:
 		s.fail(errReset)
-		s.abandonAsks(errResetUnconfirmed)
+		s.abandonRequests(errResetUnconfirmed)
 	default: // there is no connection to end
 	}
 	return true
@@ -188,7 +191,7 @@ func (s *Session) fail(why error) {
 
 // stop ends all sending for good.
 func (s *Session) stop(why error) {
-	s.state, s.fault, s.pending, s.shake.next = over, why, nil, Never
+	s.state, s.fault, s.pending, s.handshake.next = over, why, nil, Never
 	s.failQueued(why)
 	s.stopEnd(nil)
 	for i, l := range s.acks {
@@ -200,7 +203,7 @@ func (s *Session) stop(why error) {
 // that the link does not have. It reports whether it sent anything. Only
 // Transmitted, Return, Released, TakeFailure and Stats may follow.
 func (s *Session) Leave(abort bool) (told bool) {
-	// A peer that has had the Echo may take itself to be connected.
+	// A peer that has received the Echo may already consider itself connected.
 	told = s.state == established || s.state == echoing
 	if told {
 		now := s.cfg.Now()
@@ -214,17 +217,17 @@ func (s *Session) Leave(abort bool) (told bool) {
 		}
 		s.scratch = notice.Append(s.scratch[:0])
 		for range notices {
-			s.control(s.peer)
+			s.sendControl(s.peer)
 		}
 	}
 	why := cq.ErrAborted
 	if !abort && s.state != established {
-		why = Explain(s.unanswered().Error(), s.unanswered(), cq.ErrAborted)
+		why = advice.New(s.handshakeError().Error(), s.handshakeError(), cq.ErrAborted)
 	}
 	s.failQueued(why)
 	s.stop(net.ErrClosed)
 	s.endStream()
-	s.abandonAsks(cq.ErrUnconfirmed)
+	s.abandonRequests(cq.ErrUnconfirmed)
 	s.stats.Lost += uint64(s.in.unread)
 	s.in = inbox{lent: s.in.lent}
 	return told

@@ -19,11 +19,11 @@ type handshake struct {
 	// obstacle is why the peer seems not to answer, or nil for plain silence.
 	obstacle error
 	repeated bool // a packet went unanswered
-	// overdue is set once a message has waited in vain. No sender waits for the
-	// handshake after that.
+	// overdue is set once a message has timed out waiting for the handshake. After
+	// that a full outbox fails its oldest packet instead of blocking the sender.
 	overdue bool
 	doneAt  time.Duration
-	// replyAt is the bucket that limits the answers to strays.
+	// replyAt is the state of mayReply's rate limit.
 	replyAt time.Duration
 	sum     []byte
 }
@@ -31,23 +31,23 @@ type handshake struct {
 // Connect makes a listening session call peer.
 func (s *Session) Connect(peer netip.AddrPort) {
 	s.peer = carrier.Dest{Peer: peer}
-	s.shake.obstacle = nil
+	s.handshake.obstacle = nil
 	s.enter(calling)
 }
 
 func (s *Session) enter(st state) {
-	s.state, s.shake.pause = st, 0
-	s.call(s.cfg.Now())
+	s.state, s.handshake.pause = st, 0
+	s.callPeer(s.cfg.Now())
 }
 
-// call sends or repeats this end's half of the handshake, briskly while
-// something waits for it.
-func (s *Session) call(now time.Duration) {
-	h := &s.shake
+// callPeer sends or repeats this end's Hello or Echo. The repeats come
+// faster while a message or the end mark waits for the handshake.
+func (s *Session) callPeer(now time.Duration) {
+	h := &s.handshake
 	if s.state == calling {
-		s.greet(wire.Hello, 0, 0, s.peer)
+		s.sendHandshakePacket(wire.Hello, 0, 0, s.peer)
 	} else {
-		s.greet(wire.Echo, s.peerID, h.cookie, s.peer)
+		s.sendHandshakePacket(wire.Echo, s.peerID, h.cookie, s.peer)
 	}
 	h.repeated = h.repeated || h.pause > 0
 	if s.out.due > 0 || s.end.giveUp != Never {
@@ -58,29 +58,30 @@ func (s *Session) call(now time.Duration) {
 	h.next = now + h.pause
 }
 
-// hurry cuts an idle pause short, because something now waits for the handshake.
-func (s *Session) hurry(now time.Duration) {
-	if s.shake.pause > s.backoff(s.shake.pause) {
-		s.call(now)
+// expediteHandshake repeats the handshake now if it had slowed to the idle rate.
+// It is called when a message or the end mark begins to wait for it.
+func (s *Session) expediteHandshake(now time.Duration) {
+	if s.handshake.pause > s.backoff(s.handshake.pause) {
+		s.callPeer(now)
 	}
 }
 
-func (s *Session) greet(t wire.Type, id uint32, cookie uint64, to carrier.Dest) {
+func (s *Session) sendHandshakePacket(t wire.Type, id uint32, cookie uint64, to carrier.Dest) {
 	s.scratch = wire.AppendHandshake(s.scratch[:0], t, id, s.id, cookie)
-	s.control(to)
+	s.sendControl(to)
 }
 
 // cookieFor lets a listener recognise a caller without remembering it.
 func (s *Session) cookieFor(addr netip.AddrPort, id uint32) uint64 {
 	ip := addr.Addr().As16()
-	b := s.shake.sum[:0]
+	b := s.handshake.sum[:0]
 	b = append(b, ip[:]...)
 	b = binary.BigEndian.AppendUint16(b, addr.Port())
 	b = binary.BigEndian.AppendUint32(b, id)
 	s.mac.Reset()
 	s.mac.Write(b)
-	s.shake.sum = s.mac.Sum(b[:0])
-	return binary.BigEndian.Uint64(s.shake.sum)
+	s.handshake.sum = s.mac.Sum(b[:0])
+	return binary.BigEndian.Uint64(s.handshake.sum)
 }
 
 // onCall handles Hello, and an Echo for this end's ID. It reports whether the
@@ -92,15 +93,15 @@ func (s *Session) onCall(p *wire.Packet, from carrier.Dest) bool {
 		s.fail(errReflected)
 		return true
 	case s.state == established && fromPeer && caller == s.peerID:
-		s.greet(wire.Welcome, caller, 0, s.peer)
+		s.sendHandshakePacket(wire.Welcome, caller, 0, s.peer)
 		return true
 	case s.state >= established:
 		if s.mayReply() {
-			s.greet(wire.Busy, caller, 0, from)
+			s.sendHandshakePacket(wire.Busy, caller, 0, from)
 			if s.state == established && fromPeer {
 				// The peer has restarted, or this is an old packet. Only a
 				// restarted peer answers a Probe, with Reset.
-				s.signal(wire.Probe, 0)
+				s.sendHeader(wire.Probe, 0)
 			}
 		}
 		return false
@@ -109,7 +110,7 @@ func (s *Session) onCall(p *wire.Packet, from carrier.Dest) bool {
 		// caller may have it.
 		return false
 	case p.Type == wire.Hello:
-		s.greet(wire.Cookie, caller, s.cookieFor(from.Peer, caller), from)
+		s.sendHandshakePacket(wire.Cookie, caller, s.cookieFor(from.Peer, caller), from)
 		return true
 	case p.Cookie() != s.cookieFor(from.Peer, caller):
 		return false
@@ -117,7 +118,7 @@ func (s *Session) onCall(p *wire.Packet, from carrier.Dest) bool {
 	if s.state == listening {
 		s.peer = from
 	}
-	s.greet(wire.Welcome, caller, 0, s.peer)
+	s.sendHandshakePacket(wire.Welcome, caller, 0, s.peer)
 	s.establish(caller, from.Local)
 	return true
 }
@@ -128,9 +129,9 @@ func (s *Session) onAnswer(p *wire.Packet, local netip.Addr) bool {
 	case s.state >= established:
 		return p.Source() == s.peerID
 	case p.Type == wire.Busy:
-		s.shake.obstacle = errBusy
+		s.handshake.obstacle = errBusy
 	case p.Type == wire.Cookie && s.state == calling:
-		s.peerID, s.shake.cookie, s.shake.obstacle = p.Source(), p.Cookie(), nil
+		s.peerID, s.handshake.cookie, s.handshake.obstacle = p.Source(), p.Cookie(), nil
 		s.enter(echoing)
 	case s.state == calling || p.Source() != s.peerID:
 		return false
@@ -140,9 +141,9 @@ func (s *Session) onAnswer(p *wire.Packet, local netip.Addr) bool {
 	return true
 }
 
-// recall starts again after the end that gave the cookie has gone. The new ID
-// keeps out whatever that end sent before it went.
-func (s *Session) recall() {
+// restartHandshake starts again after the listener that gave the cookie has gone.
+// The new ID keeps out packets that the old listener sent earlier.
+func (s *Session) restartHandshake() {
 	s.newID()
 	s.peerID = 0
 	s.enter(calling)
@@ -151,7 +152,7 @@ func (s *Session) recall() {
 func (s *Session) establish(peerID uint32, local netip.Addr) {
 	now := s.cfg.Now()
 	s.state, s.peerID, s.in.local, s.pending = established, peerID, local, nil
-	s.shake.next, s.shake.doneAt, s.shake.obstacle = Never, now, nil
+	s.handshake.next, s.handshake.doneAt, s.handshake.obstacle = Never, now, nil
 	s.seen.words = make([]uint64, windowWords)
 	s.drain()
 	if s.end.begun {
@@ -159,10 +160,10 @@ func (s *Session) establish(peerID uint32, local netip.Addr) {
 	}
 }
 
-// unanswered is the error of whatever waited for the handshake in vain.
-func (s *Session) unanswered() error {
-	if s.shake.obstacle != nil {
-		return s.shake.obstacle
+// handshakeError is the error for anything that timed out waiting for the handshake.
+func (s *Session) handshakeError() error {
+	if s.handshake.obstacle != nil {
+		return s.handshake.obstacle
 	}
 	return errSilent
 }
@@ -172,21 +173,22 @@ func (s *Session) unanswered() error {
 func (s *Session) Hint() error {
 	switch s.state {
 	case listening:
-		return s.shake.obstacle
+		return s.handshake.obstacle
 	case calling, echoing:
-		return s.unanswered()
+		return s.handshakeError()
 	default:
 		return nil
 	}
 }
 
-// mayReply allows a thousand answers to strays a second, in bursts of 16.
+// mayReply limits the answers to packets from outside the connection to a thousand
+// a second, in bursts of 16.
 func (s *Session) mayReply() bool {
 	const each, burst = time.Millisecond, 16
 	now := s.cfg.Now()
-	if s.shake.replyAt >= now+burst*each {
+	if s.handshake.replyAt >= now+burst*each {
 		return false
 	}
-	s.shake.replyAt = max(s.shake.replyAt, now) + each
+	s.handshake.replyAt = max(s.handshake.replyAt, now) + each
 	return true
 }

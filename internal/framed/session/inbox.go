@@ -23,9 +23,9 @@ type chunk struct {
 	users int // the inbox, and each batch that points into buf
 }
 
-// inbox holds what has arrived and is unread. It is a copy, so that an
-// application that dwells on a batch keeps no queue of the link from delivering
-// control packets.
+// inbox holds what has arrived and is unread. It copies the packets, so that an
+// application that holds a batch for long does not hold the link's receive ring,
+// which control packets need too.
 type inbox struct {
 	chunks    queue[*chunk]
 	spare     pool[*chunk]
@@ -34,9 +34,9 @@ type inbox struct {
 	local     netip.Addr
 	current   cursor
 
-	batches pool[*Batch]
-	lent    int
-	given   uint64 // the highest seq that the application has had
+	batches      pool[*Batch]
+	lent         int    // batches taken and not yet returned
+	highestTaken uint64 // the highest seq that Take has returned
 }
 
 // cursor is what is left of the packet being read, which is in the first chunk.

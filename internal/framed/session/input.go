@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
@@ -34,7 +35,7 @@ func (s *Session) dispatch(p *wire.Packet, m *carrier.Message, kernel bool) bool
 		// The sender may be the peer of an earlier endpoint at this address.
 		if p.Type != wire.Close && p.Type != wire.Busy && s.mayReply() {
 			s.scratch = wire.Header{Type: wire.Reset, ID: p.ID}.Append(s.scratch[:0])
-			s.control(replyTo(m))
+			s.sendControl(replyTo(m))
 		}
 		return false
 	case s.state == listening || !s.IsPeer(m.Peer):
@@ -67,8 +68,9 @@ func (s *Session) onControl(p *wire.Packet) bool {
 	return true
 }
 
-// onUnreadable ends a handshake that cannot succeed. A listener only takes note,
-// or any passer-by could end it.
+// onUnreadable handles plain UDP and other versions of the protocol. A caller's
+// handshake fails. A listener only keeps the reason for Hint, or else anybody
+// could end it with one datagram.
 func (s *Session) onUnreadable(m *carrier.Message, err error) {
 	why := errPlain
 	switch {
@@ -82,13 +84,13 @@ func (s *Session) onUnreadable(m *carrier.Message, err error) {
 		return
 	case s.mayReply():
 		s.scratch = wire.AppendNotice(s.scratch[:0], m.Data)
-		s.control(replyTo(m))
+		s.sendControl(replyTo(m))
 		why = versionError(wire.VersionOf(m.Data))
 	default:
 		return
 	}
 	if s.state == listening {
-		s.shake.obstacle = why
+		s.handshake.obstacle = why
 	} else if s.state == calling && s.IsPeer(m.Peer) {
 		s.fail(why)
 	}
@@ -96,7 +98,7 @@ func (s *Session) onUnreadable(m *carrier.Message, err error) {
 
 // ICMP handles an error that the network sent back about a packet to addr.
 func (s *Session) ICMP(addr netip.AddrPort, err error) {
-	if s.state == listening || !s.IsPeer(addr) || s.expected(err) {
+	if s.state == listening || !s.IsPeer(addr) || s.absorbICMP(err) {
 		return
 	}
 	s.stats.ICMPErrors++
@@ -112,20 +114,21 @@ func (s *Session) LinkGone(err error) {
 	if s.state != over {
 		s.fail(err)
 	}
-	s.abandonAsks(Explain(err.Error(), err, cq.ErrUnconfirmed))
+	s.abandonRequests(advice.New(err.Error(), err, cq.ErrUnconfirmed))
 	s.cfg.Completions.End(err)
 }
 
-// expected reports whether err is only what control packets provoke from a peer
-// that has not opened yet, or has said that it is gone.
-func (s *Session) expected(err error) bool {
+// absorbICMP reports whether to hide err from the application: control packets
+// draw such errors from a peer that has not opened its port yet, or has closed it.
+// During the handshake it keeps err as the reason for a later timeout.
+func (s *Session) absorbICMP(err error) bool {
 	switch {
 	case !isUnreachable(err):
 		return false
 	case s.state == established:
-		return s.shake.repeated && s.cfg.Now() < s.shake.doneAt+staleICMP
+		return s.handshake.repeated && s.cfg.Now() < s.handshake.doneAt+staleICMP
 	case s.state != over:
-		s.shake.obstacle = unreachableError(err)
+		s.handshake.obstacle = unreachableError(err)
 	}
 	return true
 }

@@ -11,61 +11,63 @@ import (
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
 
-// flight is a data packet whose outcome the link owes.
+// flight is a data packet that the link has taken and not yet reported on.
 type flight struct {
 	id, first uint64
 	count     int // 0 once it has its outcome
 }
 
-// ask is a message that asked for a completion. It gets one only after the link
+// request is a message that asked for a completion. It gets one only after the link
 // has reported on it, so that it cannot get two.
-type ask struct {
+type request struct {
 	seq                      uint64
 	level                    carrier.Flags
 	giveUp                   time.Duration // set once transmitted
 	transmitted, acked, done bool
 }
 
-// asks is in order of seq. The completion queue's slots bound the open ones.
-type asks struct {
-	queue[ask]
+// requests is in order of seq. Each open request has a slot reserved in the
+// completion queue, which bounds their number.
+type requests struct {
+	queue[request]
 	open int
-	sent uint64        // the seq after the last that the link has had
-	next time.Duration // no open ask gives up before this
-	// hopeless, once set, completes the asks that would wait for the peer.
-	hopeless error
+	sent uint64        // one past the last seq given to the link
+	next time.Duration // no open request times out before this
+	// abandoned is set once no acknowledgement can come. It is the outcome of every
+	// request that would have to wait for one.
+	abandoned error
 }
 
-func (a *asks) add(seq uint64, level carrier.Flags) {
-	a.push(ask{seq: seq, level: level})
+func (a *requests) add(seq uint64, level carrier.Flags) {
+	a.push(request{seq: seq, level: level})
 	a.open++
 }
 
-// between returns the asks with first <= seq < end.
-func (a *asks) between(first, end uint64) []ask {
+// between returns the requests with first <= seq < end.
+func (a *requests) between(first, end uint64) []request {
 	all := a.all()
-	bySeq := func(k ask, seq uint64) int { return cmp.Compare(k.seq, seq) }
+	bySeq := func(k request, seq uint64) int { return cmp.Compare(k.seq, seq) }
 	lo, _ := slices.BinarySearchFunc(all, first, bySeq)
 	n, _ := slices.BinarySearchFunc(all[lo:], end, bySeq)
 	return all[lo : lo+n]
 }
 
-// sweep forgets completed asks, also those behind one that stays open.
-func (a *asks) sweep() {
+// sweep forgets completed requests, also those behind one that stays open.
+func (a *requests) sweep() {
 	for a.len() > 0 && a.first().done {
 		a.pop()
 	}
 	if a.len() > 2*a.open+64 {
-		a.truncate(len(slices.DeleteFunc(a.all(), func(k ask) bool { return k.done })))
+		a.truncate(len(slices.DeleteFunc(a.all(), func(k request) bool { return k.done })))
 	}
 	if a.open == 0 {
 		a.next = Never
 	}
 }
 
-func (s *Session) complete(k *ask, err error) {
+func (s *Session) complete(k *request, err error) {
 	k.done = true
-	s.asks.open--
+	s.requests.open--
 	s.cfg.Completions.Fulfil(cq.Entry{Seq: k.seq, Err: err, Peer: s.peer.Peer})
 }
 
@@ -99,23 +101,23 @@ func (s *Session) settle(first uint64, count int, err error) {
 		return
 	}
 	s.stats.Transmitted += uint64(count)
-	if s.asks.open == 0 {
+	if s.requests.open == 0 {
 		return
 	}
 	giveUp := after(s.cfg.Now(), s.cfg.ConfirmTimeout)
-	asked := s.asks.between(first, end)
+	asked := s.requests.between(first, end)
 	for i := range asked {
 		switch k := &asked[i]; {
 		case k.level == carrier.TransmitComplete || k.acked:
 			s.complete(k, nil)
-		case s.asks.hopeless != nil:
-			s.complete(k, s.asks.hopeless)
+		case s.requests.abandoned != nil:
+			s.complete(k, s.requests.abandoned)
 		default:
 			k.transmitted, k.giveUp = true, giveUp
-			s.asks.next = min(s.asks.next, giveUp)
+			s.requests.next = min(s.requests.next, giveUp)
 		}
 	}
-	s.asks.sweep()
+	s.requests.sweep()
 }
 
 func (s *Session) settleFailed(first, end uint64, err error) {
@@ -127,7 +129,7 @@ func (s *Session) settleFailed(first, end uint64, err error) {
 	if s.end.begun && s.end.failure == nil {
 		s.end.failure = err
 	}
-	asked := s.asks.between(first, end)
+	asked := s.requests.between(first, end)
 	for seq := first; seq < end; seq++ {
 		if len(asked) > 0 && asked[0].seq == seq {
 			s.complete(&asked[0], err)
@@ -136,13 +138,13 @@ func (s *Session) settleFailed(first, end uint64, err error) {
 			s.cfg.Completions.Push(cq.Entry{Seq: seq, Err: err, Peer: s.peer.Peer})
 		}
 	}
-	s.asks.sweep()
+	s.requests.sweep()
 }
 
 func (s *Session) onAck(p *wire.Packet, level carrier.Flags) {
 	for i := range p.Count {
 		r := p.Range(i)
-		asked := s.asks.between(r.First, min(r.End(), s.asks.sent))
+		asked := s.requests.between(r.First, min(r.End(), s.requests.sent))
 		for j := range asked {
 			if k := &asked[j]; k.level == level && !k.done {
 				k.acked = true
@@ -152,30 +154,32 @@ func (s *Session) onAck(p *wire.Packet, level carrier.Flags) {
 			}
 		}
 	}
-	s.asks.sweep()
+	s.requests.sweep()
 }
 
-// expireAsks stops at the first ask that has time left. Later ones were
-// transmitted after it, give or take the link's reordering.
-func (s *Session) expireAsks(now time.Duration) {
-	s.asks.next = Never
-	all := s.asks.all()
+// expireRequests completes the requests whose acknowledgement is overdue. It stops
+// at the first that has time left: later ones were transmitted after that one,
+// give or take the link's reordering.
+func (s *Session) expireRequests(now time.Duration) {
+	s.requests.next = Never
+	all := s.requests.all()
 	for i := range all {
 		k := &all[i]
 		if k.done || !k.transmitted {
 			continue
 		}
 		if now < k.giveUp {
-			s.asks.next = k.giveUp
+			s.requests.next = k.giveUp
 			break
 		}
-		s.complete(k, cmp.Or(s.asks.hopeless, cq.ErrUnconfirmed))
+		s.complete(k, cmp.Or(s.requests.abandoned, cq.ErrUnconfirmed))
 	}
-	s.asks.sweep()
+	s.requests.sweep()
 }
 
-// abandonAsks completes with err whatever waits, or would wait, for the peer.
-func (s *Session) abandonAsks(err error) {
-	s.asks.hopeless = cmp.Or(s.asks.hopeless, err)
-	s.expireAsks(Never)
+// abandonRequests completes with err every request that waits for an
+// acknowledgement, now or later.
+func (s *Session) abandonRequests(err error) {
+	s.requests.abandoned = cmp.Or(s.requests.abandoned, err)
+	s.expireRequests(Never)
 }

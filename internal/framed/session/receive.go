@@ -18,7 +18,8 @@ type Batch struct {
 
 	chunk *chunk
 	// delivered is the last message's seq if that asked for wire.Delivery. Such a
-	// message ends its batch, or its acknowledgement would wait for the others.
+	// message ends its batch, so that its acknowledgement, which Return sends, does
+	// not wait for the application to handle later messages.
 	delivered uint64
 }
 
@@ -113,11 +114,11 @@ func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
 		n, cur.seq, cur.body = n+r.Count, end, cur.body[r.Count*r.Stride:]
 		cur.more = len(cur.body) > 0
 	}
-	s.in.given = max(s.in.given, cur.seq-1)
+	s.in.highestTaken = max(s.in.highestTaken, cur.seq-1)
 	return n
 }
 
-// fill points ms at the run that is next.
+// fill points ms at the messages of r, which begins at the cursor.
 func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
 	body, seq, ecn := c.body, c.seq, c.marks&ecnMask
 	for i := range ms {
@@ -159,13 +160,13 @@ func (s *Session) Commit(seq uint64) error {
 	case s.toCommit.remove(seq):
 		s.acknowledge(wire.Commit, seq)
 		s.ackIfIdle()
-	case seq == 0 || seq > s.in.given || seq >= s.seen.floor() && !s.seen.anySeen(seq, seq+1):
+	case seq == 0 || seq > s.in.highestTaken || seq >= s.seen.floor() && !s.seen.anySeen(seq, seq+1):
 		return errNotReceived
 	}
 	return nil
 }
 
-// lost never falls: a gap counts once nothing can fill it.
+// lost counts the missing seqs that can no longer be admitted, so it never falls.
 func (s *Session) lost() uint64 {
 	if s.peerEnd.ended {
 		return max(s.peerEnd.total, s.seen.highest) - s.seen.admitted

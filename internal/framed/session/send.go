@@ -42,7 +42,7 @@ type outbox struct {
 	flushAt, retryAt time.Duration
 }
 
-// Pack is the short way for a plain More message that fits in the open packet.
+// Pack is a shortcut through Send for a plain More message that fits in the open packet.
 // It changes nothing that Deadline or any waiter depends on.
 func (s *Session) Pack(p []byte) (seq uint64, ok bool) {
 	if !s.out.fits(p, 0) {
@@ -140,7 +140,7 @@ func (s *Session) accept(p []byte, ecn uint8, flags carrier.Flags) error {
 	}
 	s.stats.Accepted++
 	if level != 0 {
-		s.asks.add(s.stats.Accepted, level)
+		s.requests.add(s.stats.Accepted, level)
 	}
 	return nil
 }
@@ -165,7 +165,7 @@ func (s *Session) prepare(size int, flags carrier.Flags) error {
 		return cq.ErrAgain
 	}
 	if s.state != established && o.packets.len() == heldPackets {
-		s.failFirst(s.unanswered())
+		s.failFirst(s.handshakeError())
 	}
 	return nil
 }
@@ -173,12 +173,12 @@ func (s *Session) prepare(size int, flags carrier.Flags) error {
 // Full reports whether a message that needs a new packet finds no room.
 func (s *Session) Full() bool {
 	if s.end.begun {
-		return false // it finds EPIPE
+		return false // Send fails with EPIPE and does not wait
 	}
 	if s.state == established {
 		return s.Stalled()
 	}
-	return s.out.packets.len() == heldPackets && !s.shake.overdue
+	return s.out.packets.len() == heldPackets && !s.handshake.overdue
 }
 
 func (s *Session) mayFragment(size int, flags carrier.Flags) bool {
@@ -226,8 +226,8 @@ func wireLevel(flags carrier.Flags) wire.Level {
 	return wire.None
 }
 
-// Flush hands every queued message to the link, or if that cannot be done yet,
-// sees to it that it is done as soon as it can.
+// Flush hands every queued message to the link. Those that must wait for the
+// handshake or for room follow later, without another call.
 func (s *Session) Flush() {
 	o := &s.out
 	o.open, o.flushAt = nil, Never
@@ -241,7 +241,7 @@ func (s *Session) Flush() {
 		for i := range fresh {
 			fresh[i].dueAt = now
 		}
-		s.hurry(now)
+		s.expediteHandshake(now)
 	}
 	s.drain()
 }
@@ -249,8 +249,8 @@ func (s *Session) Flush() {
 // Stalled reports whether flushed messages wait for room on the link.
 func (s *Session) Stalled() bool { return s.state == established && s.out.due > 0 }
 
-// drain moves the flushed packets on: to the link, or to their failure if the
-// handshake has taken too long.
+// drain gives the flushed packets to the link. Before the handshake is done, it
+// fails those that have waited for ConfirmTimeout.
 func (s *Session) drain() {
 	o := &s.out
 	o.retryAt = Never
@@ -259,7 +259,7 @@ func (s *Session) drain() {
 			o.retryAt = at
 			return
 		}
-		s.shake.overdue, s.pending = true, s.unanswered()
+		s.handshake.overdue, s.pending = true, s.handshakeError()
 		s.failFirst(s.pending)
 	}
 	for o.due > 0 {
@@ -286,7 +286,7 @@ func (s *Session) transmit(pk *packet, more carrier.Flags) error {
 	id, err := s.cfg.Link.Send(pk.buf, to, pk.flags|more|carrier.TransmitComplete)
 	if err == nil {
 		s.flights.push(flight{id: id, first: pk.first, count: pk.count})
-		s.asks.sent = pk.first + uint64(pk.count)
+		s.requests.sent = pk.first + uint64(pk.count)
 	}
 	return err
 }

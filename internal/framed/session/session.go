@@ -44,7 +44,7 @@ type Config struct {
 	Backlog int
 }
 
-// Never is the Deadline of a session that has nothing to do unprompted.
+// Never is the Deadline of a session that has no timer running.
 const Never time.Duration = math.MaxInt64
 
 type state uint8
@@ -54,7 +54,7 @@ const (
 	calling                  // repeats Hello
 	echoing                  // has the peer's ID and cookie, and repeats Echo
 	established              // the only state in which messages move
-	over                     // for the reason in Session.fault
+	over                     // ended, for the reason in Session.fault
 )
 
 // Session is not safe for concurrent use.
@@ -69,11 +69,11 @@ type Session struct {
 	peer       carrier.Dest
 	pending    error // for the next read or Write, as a socket keeps an ICMP error
 
-	shake   handshake
-	out     outbox
-	flights queue[flight]
-	asks    asks
-	end     ending
+	handshake handshake
+	out       outbox
+	flights   queue[flight]
+	requests  requests
+	end       ending
 
 	in       inbox
 	seen     window
@@ -93,8 +93,8 @@ func New(cfg Config) *Session {
 	s.mac = hmac.New(sha256.New, key[:])
 	s.newID()
 	s.in.maxChunks = max(minChunks, cfg.Backlog/chunkSize)
-	s.shake.next, s.end.next, s.end.giveUp, s.peerEnd.graceEnd = Never, Never, Never, Never
-	s.out.flushAt, s.out.retryAt, s.asks.next = Never, Never, Never
+	s.handshake.next, s.end.next, s.end.giveUp, s.peerEnd.graceEnd = Never, Never, Never, Never
+	s.out.flushAt, s.out.retryAt, s.requests.next = Never, Never, Never
 	s.acks[0], s.acks[1] = newAckList(wire.Delivered), newAckList(wire.Committed)
 	return s
 }
@@ -118,15 +118,15 @@ func (s *Session) IsPeer(addr netip.AddrPort) bool {
 
 // Deadline is when Tick must next be called. Any other call may move it.
 func (s *Session) Deadline() time.Duration {
-	return min(s.shake.next, s.out.flushAt, s.out.retryAt, s.asks.next, s.end.next, s.end.giveUp,
+	return min(s.handshake.next, s.out.flushAt, s.out.retryAt, s.requests.next, s.end.next, s.end.giveUp,
 		s.peerEnd.graceEnd, s.acks[0].next(), s.acks[1].next())
 }
 
 // Tick does what has come due.
 func (s *Session) Tick() {
 	now := s.cfg.Now()
-	if now >= s.shake.next {
-		s.call(now)
+	if now >= s.handshake.next {
+		s.callPeer(now)
 	}
 	if now >= s.out.flushAt {
 		s.Flush()
@@ -134,8 +134,8 @@ func (s *Session) Tick() {
 	if now >= s.out.retryAt {
 		s.drain()
 	}
-	if now >= s.asks.next {
-		s.expireAsks(now)
+	if now >= s.requests.next {
+		s.expireRequests(now)
 	}
 	s.tickAcks(now)
 	s.tickEnd(now)
@@ -146,10 +146,10 @@ func (s *Session) Tick() {
 
 // Expecting reports whether something here waits for a packet from the peer.
 func (s *Session) Expecting() bool {
-	return s.state == calling || s.state == echoing || s.asks.open > 0 || s.end.giveUp != Never
+	return s.state == calling || s.state == echoing || s.requests.open > 0 || s.end.giveUp != Never
 }
 
-// Stats counts messages. It leaves out what only the link knows.
+// Stats counts messages. The owner adds the counters that only the link has.
 func (s *Session) Stats() carrier.Stats {
 	st := s.stats
 	st.Lost += s.lost()
@@ -157,18 +157,18 @@ func (s *Session) Stats() carrier.Stats {
 	return st
 }
 
-// control sends the packet in scratch, and reports whether it is worth sending
-// again at once. All control packets are repeated or best effort, so any other
+// sendControl sends the packet in scratch, and reports whether the link had no
+// room for it. All control packets are repeated or best effort, so any other
 // failure is no different from loss.
-func (s *Session) control(to carrier.Dest) (noRoom bool) {
+func (s *Session) sendControl(to carrier.Dest) (noRoom bool) {
 	_, err := s.cfg.Link.Send(s.scratch, to, 0)
 	return isAgain(err)
 }
 
-// signal sends the peer a packet that is all header.
-func (s *Session) signal(t wire.Type, word uint64) {
+// sendHeader sends the peer a packet that has no body.
+func (s *Session) sendHeader(t wire.Type, word uint64) {
 	s.scratch = wire.Header{Type: t, ID: s.peerID, Word: word}.Append(s.scratch[:0])
-	s.control(s.peer)
+	s.sendControl(s.peer)
 }
 
 // backoff doubles the pause between repeats, up to one that fits 32 of them in

@@ -21,7 +21,7 @@ func AppendEntry(b []byte, l Level, msg []byte) []byte {
 	return append(b, msg...)
 }
 
-// PutEntries writes as many of msgs to room as fit, asking for nothing. It returns
+// PutEntries writes as many of msgs to room as fit, with Level None. It returns
 // their number and the bytes used.
 func PutEntries(room []byte, msgs [][]byte) (n, used int) {
 	for _, msg := range msgs {
@@ -46,8 +46,8 @@ type Run struct {
 }
 
 // NextRun returns the run of up to limit messages that begins the body of a
-// parsed data packet. Comparing entries is quicker than following them, where
-// every load waits for the one before.
+// parsed data packet. It compares the entry headers at a fixed stride. That is
+// quicker than following their lengths, where each load waits for the one before.
 func NextRun(t Type, body []byte, limit int) Run {
 	if t != Packed {
 		return Run{Level: Level(t - Data), Count: 1, Stride: len(body)}
@@ -131,7 +131,7 @@ func AppendNotice(b, refused []byte) []byte {
 	return append(b, refused[8:HeaderSize]...)
 }
 
-// ParseNotice returns the best version of a notice's sender, and the Source of
+// ParseNotice returns the highest version of a notice's sender, and the Source of
 // the handshake packet that it refuses.
 func ParseNotice(b []byte) (speaks uint8, source uint32) {
 	return b[4], binary.BigEndian.Uint32(b[8:])
