@@ -9,6 +9,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocheckcompilerdirectives
@@ -26,6 +27,14 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        interop:
+          files: ["**/interop/**"]
+          list-mode: lax
+          deny:
+            - pkg: github.com/xdpfab/xdpfab/internal
+              desc: an adapter may use only what any other module can
     gocyclo:
       min-complexity: 20
     govet:

@@ -9,7 +9,7 @@ import (
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -32,9 +32,9 @@ func BenchmarkQUIC(b *testing.B) {
 // and turns on GRO for what arrives. A default veth passes the buffers on whole.
 func segment(b *testing.B, l *testenv.Link) {
 	for _, offload := range []string{"udp", "tcp", "tcp6", "tcp-ecn", "tcp-mangleid"} {
-		nettest.Check(b, l.SetFeature("tx-"+offload+"-segmentation", false))
+		rig.Check(b, l.SetFeature("tx-"+offload+"-segmentation", false))
 	}
-	nettest.Check(b, l.SetFeature("rx-gro", true))
+	rig.Check(b, l.SetFeature("rx-gro", true))
 }
 
 func quicServer(socket string) error {

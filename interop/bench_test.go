@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -104,18 +104,18 @@ func printRate(step func() (int, error)) error {
 // start runs a role in h, and returns its first line and a function that ends it.
 func start(b *testing.B, h *testenv.Host, role, socket string) (line string, stop func()) {
 	self, err := os.Executable()
-	nettest.Check(b, err)
+	rig.Check(b, err)
 	cmd := exec.CommandContext(b.Context(), self)
 	cmd.Env = append(os.Environ(), roleVar+"="+role+" "+socket, "QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING=true")
 	cmd.Stderr = os.Stderr
 	in, err := cmd.StdinPipe()
-	nettest.Check(b, err)
+	rig.Check(b, err)
 	out, err := cmd.StdoutPipe()
-	nettest.Check(b, err)
-	nettest.Check(b, h.Start(cmd))
+	rig.Check(b, err)
+	rig.Check(b, h.Start(cmd))
 	line, err = bufio.NewReader(out).ReadString('\n')
-	nettest.Check(b, err)
-	return line, func() { nettest.Check(b, errors.Join(in.Close(), cmd.Wait())) }
+	rig.Check(b, err)
+	return line, func() { rig.Check(b, errors.Join(in.Close(), cmd.Wait())) }
 }
 
 // ends names the sockets of a server and its client.
@@ -147,7 +147,7 @@ func compare(b *testing.B, p *testenv.Pair, stack, unit string, scale float64, c
 
 func runOnce(b *testing.B, p *testenv.Pair, stack string, c ends) (rate float64) {
 	carried := func(l *testenv.Link) uint64 {
-		n := nettest.Counters(b, l.Host)
+		n := rig.Counters(b, l.Host)
 		return n.InDatagrams + n.OutDatagrams
 	}
 	serverBefore, clientBefore := carried(p.A), carried(p.B)
@@ -161,7 +161,7 @@ func runOnce(b *testing.B, p *testenv.Pair, stack string, c ends) (rate float64)
 		b.Fatalf("%+v: the server's kernel carried %d datagrams, and the client's %d", c, s, k)
 	}
 	_, err := fmt.Sscan(line, &rate)
-	nettest.Check(b, err)
+	rig.Check(b, err)
 	return rate
 }
 

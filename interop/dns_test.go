@@ -17,9 +17,8 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/interop/dnsconn"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -54,13 +53,13 @@ func serveDNS(t *testing.T, c net.PacketConn, readTimeout time.Duration) netip.A
 	server := &dns.Server{PacketConn: c, Handler: dns.HandlerFunc(answer), ReadTimeout: readTimeout, NotifyStartedFunc: func() { close(started) }}
 	go func() { ended <- server.ActivateAndServe() }()
 	<-started
-	t.Cleanup(func() { nettest.Check(t, errors.Join(server.Shutdown(), <-ended)) })
-	return nettest.AddrPort(c.LocalAddr())
+	t.Cleanup(func() { rig.Check(t, errors.Join(server.Shutdown(), <-ended)) })
+	return rig.AddrPort(c.LocalAddr())
 }
 
 // resolveAll asks for every name of the zone.
 func resolveAll(c net.Conn) error {
-	client := dns.Client{Timeout: nettest.Patience}
+	client := dns.Client{Timeout: rig.Patience}
 	for name, ip := range zone {
 		reply, _, err := client.ExchangeWithConn(new(dns.Msg).SetQuestion(name, dns.TypeA), &dns.Conn{Conn: c})
 		if err != nil {
@@ -78,10 +77,10 @@ func resolveAll(c net.Conn) error {
 func eachDNSServer(t *testing.T, readTimeout time.Duration, fn func(*testing.T, netip.AddrPort, *testenv.Host)) {
 	for name, wrap := range map[string]func(*dgram.Endpoint) net.PacketConn{bare: unwrapped, adapter: dnsconn.New} {
 		t.Run(name, func(t *testing.T) {
-			nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+			rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 				p := acquainted(t)
 				bypassing(t, p.A, p.B)
-				e := dgramtest.Listen(t, p.A.Host, fast, f.Addr(p.A, 53))
+				e := rig.Listen(t, p.A.Host, fast, f.Addr(p.A, 53))
 				fn(t, serveDNS(t, wrap(e), readTimeout), p.B.Host)
 			})
 		})
@@ -107,7 +106,7 @@ func TestDNSServerAnswersManyClients(t *testing.T) {
 	eachDNSServer(t, 0, func(t *testing.T, addr netip.AddrPort, clients *testenv.Host) {
 		var all sync.WaitGroup
 		for range 16 {
-			c := nettest.DialUDP(t, clients, addr)
+			c := rig.DialUDP(t, clients, addr)
 			all.Go(func() {
 				if err := resolveAll(c); err != nil {
 					t.Error(err)
@@ -119,33 +118,33 @@ func TestDNSServerAnswersManyClients(t *testing.T) {
 }
 
 func TestDNSClient(t *testing.T) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		p := acquainted(t)
 		bypassing(t, p.A, p.B)
-		e := dgramtest.Dial(t, p.A.Host, fast, serveDNS(t, nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 53)), 0))
+		e := rig.Dial(t, p.A.Host, fast, serveDNS(t, rig.ListenUDP(t, p.B.Host, f.Addr(p.B, 53)), 0))
 
 		hasty := dns.Client{Timeout: 50 * time.Millisecond}
 		_, _, err := hasty.ExchangeWithConn(new(dns.Msg).SetQuestion("silent.test.", dns.TypeA), &dns.Conn{Conn: e})
 		if timeout, ok := err.(net.Error); !ok || !timeout.Timeout() { //nolint:errorlint // miekg/dns does not unwrap
 			t.Errorf("an unanswered query gave %#v, want a net.Error that is a timeout", err)
 		}
-		nettest.Check(t, resolveAll(e))
+		rig.Check(t, resolveAll(e))
 	})
 }
 
 func TestDNSClientLearnsOfAClosedPort(t *testing.T) {
 	p := acquainted(t)
-	e := dgramtest.Dial(t, p.A.Host, fast, nettest.IPv4.Addr(p.B, 53))
+	e := rig.Dial(t, p.A.Host, fast, rig.IPv4.Addr(p.B, 53))
 	if err := resolveAll(e); !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("got %v, want ECONNREFUSED", err)
 	}
 }
 
 func TestGoResolver(t *testing.T) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		p := acquainted(t)
 		bypassing(t, p.A, p.B)
-		addr := serveDNS(t, nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 53)), 0)
+		addr := serveDNS(t, rig.ListenUDP(t, p.B.Host, f.Addr(p.B, 53)), 0)
 		resolver := net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (c net.Conn, err error) {
 			err = p.A.Host.Do(func() error {
 				e, err := fast.Dial(ctx, network, addr.String())

@@ -11,35 +11,34 @@ import (
 
 	"github.com/pion/dtls/v3"
 
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 )
 
 func TestDTLS(t *testing.T) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		t.Run("client", func(t *testing.T) {
 			p := acquainted(t)
 			bypassing(t, p.A, p.B)
-			kernel := nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 5684))
-			echoDTLS(t, dgramtest.Dial(t, p.A.Host, fast, f.Addr(p.B, 5684)), kernel)
+			kernel := rig.ListenUDP(t, p.B.Host, f.Addr(p.B, 5684))
+			echoDTLS(t, rig.Dial(t, p.A.Host, fast, f.Addr(p.B, 5684)), kernel)
 		})
 		t.Run("server", func(t *testing.T) {
 			p := acquainted(t)
 			bypassing(t, p.A, p.B)
-			echoDTLS(t, nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 0)), dgramtest.Listen(t, p.A.Host, fast, f.Addr(p.A, 5684)))
+			echoDTLS(t, rig.ListenUDP(t, p.B.Host, f.Addr(p.B, 0)), rig.Listen(t, p.A.Host, fast, f.Addr(p.A, 5684)))
 		})
 	})
 }
 
 func echoDTLS(t *testing.T, clientConn, serverConn net.PacketConn) {
 	server, err := dtls.ServerWithOptions(serverConn, clientConn.LocalAddr(), dtls.WithCertificates(certificate()))
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	defer server.Close()
 	client, err := dtls.ClientWithOptions(clientConn, serverConn.LocalAddr(), dtls.WithRootCAs(roots()), dtls.WithServerName(serverName))
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	defer client.Close()
-	deadline := time.Now().Add(nettest.Patience)
-	nettest.Check(t, errors.Join(client.SetDeadline(deadline), server.SetDeadline(deadline)))
+	deadline := time.Now().Add(rig.Patience)
+	rig.Check(t, errors.Join(client.SetDeadline(deadline), server.SetDeadline(deadline)))
 
 	served := make(chan error, 1)
 	go func() {
@@ -51,13 +50,13 @@ func echoDTLS(t *testing.T, clientConn, serverConn net.PacketConn) {
 		sent := make([]byte, size)
 		rand.Read(sent)
 		_, err := client.Write(sent)
-		nettest.Check(t, err)
+		rig.Check(t, err)
 		n, err := client.Read(got)
 		if err != nil || !bytes.Equal(got[:n], sent) {
 			t.Fatalf("the echo of %d bytes has %d: %v", size, n, err)
 		}
 	}
 	// The server sees the end only if close_notify left before the socket closed.
-	nettest.Check(t, client.Close())
-	nettest.Check(t, <-served)
+	rig.Check(t, client.Close())
+	rig.Check(t, <-served)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/pion/dtls/v3/pkg/crypto/selfsign"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -30,18 +30,18 @@ func unwrapped(e *dgram.Endpoint) net.PacketConn { return e }
 // carries what is sent before that, which would blur the counters.
 func acquainted(t testing.TB) *testenv.Pair {
 	t.Helper()
-	p := nettest.Pair(t, testenv.Options{})
+	p := rig.Pair(t, testenv.Options{})
 	introduce(t, p.A, p.B)
 	return p
 }
 
 func introduce(t testing.TB, a, b *testenv.Link) {
 	t.Helper()
-	for _, f := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
-		c := nettest.DialUDP(t, a.Host, nettest.Echo(t, b.Host, f.Addr(b, 0)))
+	for _, f := range []rig.Family{rig.IPv4, rig.IPv6} {
+		c := rig.DialUDP(t, a.Host, rig.Echo(t, b.Host, f.Addr(b, 0)))
 		_, err := c.Write(nil)
-		nettest.Check(t, err)
-		nettest.Read(t, c)
+		rig.Check(t, err)
+		rig.Read(t, c)
 	}
 }
 
@@ -49,13 +49,13 @@ func introduce(t testing.TB, a, b *testenv.Link) {
 // carries nothing, and that of theirs carries datagrams both ways.
 func bypassing(t *testing.T, ours, theirs *testenv.Link) {
 	t.Helper()
-	oursBefore, theirsBefore := nettest.Counters(t, ours.Host), nettest.Counters(t, theirs.Host)
+	oursBefore, theirsBefore := rig.Counters(t, ours.Host), rig.Counters(t, theirs.Host)
 	t.Cleanup(func() {
 		// NoPorts is left out: a peer's last word can come after we have closed.
-		if now := nettest.Counters(t, ours.Host); now.InDatagrams != oursBefore.InDatagrams || now.OutDatagrams != oursBefore.OutDatagrams {
+		if now := rig.Counters(t, ours.Host); now.InDatagrams != oursBefore.InDatagrams || now.OutDatagrams != oursBefore.OutDatagrams {
 			t.Errorf("our kernel carried datagrams: %+v, then %+v", oursBefore, now)
 		}
-		now := nettest.Counters(t, theirs.Host)
+		now := rig.Counters(t, theirs.Host)
 		if now.InDatagrams == theirsBefore.InDatagrams || now.OutDatagrams == theirsBefore.OutDatagrams || now.InCsumErrors != 0 {
 			t.Errorf("the peer's kernel counted %+v, then %+v", theirsBefore, now)
 		}

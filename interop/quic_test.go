@@ -18,8 +18,7 @@ import (
 	"github.com/quic-go/quic-go/qlogwriter"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/interop/quicconn"
 	"github.com/xdpfab/xdpfab/testenv"
 )
@@ -50,7 +49,7 @@ func (f *findings) RecordEvent(e qlogwriter.Event) {
 
 func (f *findings) config() *quic.Config {
 	return &quic.Config{
-		HandshakeIdleTimeout: nettest.Patience,
+		HandshakeIdleTimeout: rig.Patience,
 		Tracer:               func(context.Context, bool, quic.ConnectionID) qlogwriter.Trace { return f },
 	}
 }
@@ -65,19 +64,19 @@ func connectQUIC(t *testing.T, client, server net.PacketConn, to netip.AddrPort)
 	t.Helper()
 	transport := func(c net.PacketConn) *quic.Transport {
 		tr := &quic.Transport{Conn: c}
-		t.Cleanup(func() { nettest.Check(t, tr.Close()) })
+		t.Cleanup(func() { rig.Check(t, tr.Close()) })
 		return tr
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), nettest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
 	defer cancel()
 	q := new(quicPair)
 	listener, err := transport(server).Listen(serverTLS(), q.atServer.config())
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	trust := &tls.Config{RootCAs: roots(), ServerName: serverName, NextProtos: []string{alpn}}
 	q.client, err = transport(client).Dial(ctx, net.UDPAddrFromAddrPort(to), trust, q.atClient.config())
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	q.server, err = listener.Accept(ctx)
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	return q
 }
 
@@ -87,8 +86,8 @@ func (q *quicPair) echo(t *testing.T) {
 	sent, done := make([]byte, 1<<20), make(chan error, 2)
 	rand.Read(sent)
 	stream, err := q.client.OpenStream()
-	nettest.Check(t, err)
-	nettest.Check(t, stream.SetDeadline(time.Now().Add(nettest.Patience)))
+	rig.Check(t, err)
+	rig.Check(t, stream.SetDeadline(time.Now().Add(rig.Patience)))
 	go func() {
 		_, err := stream.Write(sent)
 		done <- errors.Join(err, stream.Close())
@@ -105,13 +104,13 @@ func (q *quicPair) echo(t *testing.T) {
 	if err != nil || !bytes.Equal(got, sent) {
 		t.Fatalf("%d of %d bytes came back: %v", len(got), len(sent), err)
 	}
-	nettest.Check(t, errors.Join(<-done, <-done))
+	rig.Check(t, errors.Join(<-done, <-done))
 }
 
 // echoUntil keeps the connection busy, since quic-go learns only while it sends.
 func (q *quicPair) echoUntil(t *testing.T, what string, cond func() bool) {
 	t.Helper()
-	nettest.Until(t, what, func() bool {
+	rig.Until(t, what, func() bool {
 		q.echo(t)
 		return cond()
 	})
@@ -120,21 +119,21 @@ func (q *quicPair) echoUntil(t *testing.T, what string, cond func() bool) {
 // eachQUICRole connects an endpoint in A, as client and as server, with a kernel
 // socket in B. fn also gets the endpoint's end of the connection.
 func eachQUICRole(t *testing.T, wrap func(*dgram.Endpoint) net.PacketConn, fn func(*testing.T, *quicPair, *quic.Conn, *dgram.Endpoint)) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		t.Run("client", func(t *testing.T) {
 			p := acquainted(t)
 			bypassing(t, p.A, p.B)
 			to := f.Addr(p.B, 443)
-			e := dgramtest.Dial(t, p.A.Host, fast, to)
-			q := connectQUIC(t, wrap(e), nettest.ListenUDP(t, p.B.Host, to), to)
+			e := rig.Dial(t, p.A.Host, fast, to)
+			q := connectQUIC(t, wrap(e), rig.ListenUDP(t, p.B.Host, to), to)
 			fn(t, q, q.client, e)
 		})
 		t.Run("server", func(t *testing.T) {
 			p := acquainted(t)
 			bypassing(t, p.A, p.B)
 			to := f.Addr(p.A, 443)
-			e := dgramtest.Listen(t, p.A.Host, fast, to)
-			q := connectQUIC(t, nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 0)), wrap(e), to)
+			e := rig.Listen(t, p.A.Host, fast, to)
+			q := connectQUIC(t, rig.ListenUDP(t, p.B.Host, f.Addr(p.B, 0)), wrap(e), to)
 			fn(t, q, q.server, e)
 		})
 	})
@@ -159,13 +158,13 @@ func TestQUICThroughTheAdapter(t *testing.T) {
 }
 
 func TestQUICServerRepliesFromTheAddressAsked(t *testing.T) {
-	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
+	rig.EachPath(t, func(t *testing.T, path dgram.Path) {
 		p := acquainted(t)
 		second := netip.MustParseAddrPort("198.18.0.77:443")
-		nettest.Check(t, p.A.AddAddr(netip.PrefixFrom(second.Addr(), 24)))
-		e := dgramtest.Listen(t, p.A.Host, dgram.Config{Path: path, Interface: p.A.Name}, netip.MustParseAddrPort("[::]:443"))
+		rig.Check(t, p.A.AddAddr(netip.PrefixFrom(second.Addr(), 24)))
+		e := rig.Listen(t, p.A.Host, dgram.Config{Path: path, Interface: p.A.Name}, netip.MustParseAddrPort("[::]:443"))
 		// A connected socket hears no other source.
-		client := connectedUDP{nettest.DialUDP(t, p.B.Host, second)}
+		client := connectedUDP{rig.DialUDP(t, p.B.Host, second)}
 		connectQUIC(t, onlyPacketConn{client}, quicconn.New(e), second).echo(t)
 	})
 }
@@ -180,13 +179,13 @@ type onlyPacketConn struct{ net.PacketConn }
 // endpoint returns from reads and writes.
 func TestQUICSurvivesANarrowLossyPath(t *testing.T) {
 	const mtu = 1380
-	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
-		nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
-			r := nettest.Routed(t, testenv.Options{})
-			nettest.Check(t, errors.Join(r.RouterB.SetMTU(mtu), r.B.SetMTU(mtu), r.SetLoss(0.01)))
+	rig.EachPath(t, func(t *testing.T, path dgram.Path) {
+		rig.EachFamily(t, func(t *testing.T, f rig.Family) {
+			r := rig.Routed(t, testenv.Options{})
+			rig.Check(t, errors.Join(r.RouterB.SetMTU(mtu), r.B.SetMTU(mtu), r.SetLoss(0.01)))
 			to := f.Addr(r.B, 443)
-			e := dgramtest.Dial(t, r.A.Host, dgram.Config{Path: path}, to)
-			q := connectQUIC(t, quicconn.New(e), nettest.ListenUDP(t, r.B.Host, to), to)
+			e := rig.Dial(t, r.A.Host, dgram.Config{Path: path}, to)
+			q := connectQUIC(t, quicconn.New(e), rig.ListenUDP(t, r.B.Host, to), to)
 			q.echoUntil(t, "a probe to be refused", func() bool { return e.Stats().ICMPErrors > 0 })
 			q.echo(t)
 			if found := q.atClient.mtu.Load(); found > int64(f.MaxPayload(mtu)) {

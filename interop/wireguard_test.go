@@ -19,7 +19,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun/tuntest"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/interop/wgbind"
 	"github.com/xdpfab/xdpfab/testenv"
 )
@@ -55,12 +55,12 @@ type tunnelEnd struct {
 func newTunnelEnd(t *testing.T, h *testenv.Host, bind conn.Bind, inner string) *tunnelEnd {
 	t.Helper()
 	key, err := ecdh.X25519().GenerateKey(rand.Reader)
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	end := &tunnelEnd{tun: tuntest.NewChannelTUN(), key: key, inner: netip.MustParseAddr(inner)}
 	end.Device = device.NewDevice(end.tun.TUN(), hosted{bind, h}, device.NewLogger(device.LogLevelError, inner+" "))
 	t.Cleanup(end.Close)
-	nettest.Check(t, end.IpcSet(fmt.Sprintf("private_key=%x\nlisten_port=%d\n", key.Bytes(), wgPort)))
-	nettest.Check(t, end.Up())
+	rig.Check(t, end.IpcSet(fmt.Sprintf("private_key=%x\nlisten_port=%d\n", key.Bytes(), wgPort)))
+	rig.Check(t, end.Up())
 	return end
 }
 
@@ -70,8 +70,8 @@ func tunnel(t *testing.T, caller, callee *tunnelEnd, at netip.AddrPort) {
 	peer := func(end *tunnelEnd) string {
 		return fmt.Sprintf("public_key=%x\nallowed_ip=%v/32\n", end.key.PublicKey().Bytes(), end.inner)
 	}
-	nettest.Check(t, callee.IpcSet(peer(caller)))
-	nettest.Check(t, caller.IpcSet(peer(callee)+fmt.Sprintf("endpoint=%v\n", at)))
+	rig.Check(t, callee.IpcSet(peer(caller)))
+	rig.Check(t, caller.IpcSet(peer(callee)+fmt.Sprintf("endpoint=%v\n", at)))
 	// At the end of a handshake two of wireguard-go's goroutines empty its queue,
 	// which can reorder a burst, on kernel sockets too.
 	caller.carrySome(t, callee, 1)
@@ -99,14 +99,14 @@ func (end *tunnelEnd) carrySome(t *testing.T, to *tunnelEnd, n int) {
 			if !bytes.Equal(got, want) {
 				t.Errorf("packet %d from %v arrived as %x", i, end.inner, got)
 			}
-		case <-time.After(nettest.Patience):
+		case <-time.After(rig.Patience):
 			t.Fatalf("packet %d from %v did not arrive", i, end.inner)
 		}
 	}
 }
 
 func TestWireGuard(t *testing.T) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		p := acquainted(t)
 		bypassing(t, p.A, p.B)
 		ours := newTunnelEnd(t, p.A.Host, wgbind.New(fast, f.Addr(p.A, 0).Addr()), "198.19.0.1")
@@ -122,7 +122,7 @@ func TestWireGuard(t *testing.T) {
 func TestWireGuardKeepsItsSourceAndFollowsNewSettings(t *testing.T) {
 	p := acquainted(t)
 	second := netip.MustParseAddr("198.18.0.77")
-	nettest.Check(t, p.A.AddAddr(netip.PrefixFrom(second, 24)))
+	rig.Check(t, p.A.AddAddr(netip.PrefixFrom(second, 24)))
 	bind := wgbind.New(dgram.Config{Path: dgram.PathXDP, Interface: p.A.Name}, netip.Addr{})
 	ours := newTunnelEnd(t, p.A.Host, bind, "198.19.0.1")
 	theirs := newTunnelEnd(t, p.B.Host, conn.NewStdNetBind(), "198.19.0.2")
@@ -139,17 +139,17 @@ func TestWireGuardKeepsItsSourceAndFollowsNewSettings(t *testing.T) {
 	ours.carry(t, theirs)
 	seenAt(netip.AddrPortFrom(second, wgPort))
 
-	nettest.Check(t, ours.IpcSet("fwmark=7\n"))
+	rig.Check(t, ours.IpcSet("fwmark=7\n"))
 	theirs.carry(t, ours)
 	ours.carry(t, theirs)
 
 	// A new port also clears the source address.
-	nettest.Check(t, ours.IpcSet("listen_port=4500\n"))
+	rig.Check(t, ours.IpcSet("listen_port=4500\n"))
 	ours.carry(t, theirs)
 	theirs.carry(t, ours)
-	seenAt(nettest.IPv4.Addr(p.A, 4500))
+	seenAt(rig.IPv4.Addr(p.A, 4500))
 
-	nettest.Check(t, bind.Endpoint().Control(func(fd uintptr) {
+	rig.Check(t, bind.Endpoint().Control(func(fd uintptr) {
 		if mark, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK); mark != 7 {
 			t.Errorf("the mark is %d, %v; want 7", mark, err)
 		}
@@ -157,7 +157,7 @@ func TestWireGuardKeepsItsSourceAndFollowsNewSettings(t *testing.T) {
 }
 
 func TestWireGuardBindContract(t *testing.T) {
-	p := nettest.Pair(t, testenv.Options{})
+	p := rig.Pair(t, testenv.Options{})
 	bind := hosted{wgbind.New(fast, p.A.IPv4), p.A.Host}
 	expect := func(err, want error) {
 		t.Helper()
@@ -165,7 +165,7 @@ func TestWireGuardBindContract(t *testing.T) {
 			t.Errorf("got %v, want %v", err, want)
 		}
 	}
-	taken := nettest.AddrPort(nettest.ListenUDP(t, p.A.Host, nettest.IPv4.Addr(p.A, 0)).LocalAddr())
+	taken := rig.AddrPort(rig.ListenUDP(t, p.A.Host, rig.IPv4.Addr(p.A, 0)).LocalAddr())
 	_, _, err := bind.Open(taken.Port())
 	expect(err, syscall.EADDRINUSE)
 
@@ -180,14 +180,14 @@ func TestWireGuardBindContract(t *testing.T) {
 		t.Error("ParseEndpoint took an address with no port")
 	}
 	peer, err := bind.ParseEndpoint("198.18.0.2:51820")
-	nettest.Check(t, err)
+	rig.Check(t, err)
 
-	nettest.Check(t, errors.Join(bind.Close(), bind.Close()))
+	rig.Check(t, errors.Join(bind.Close(), bind.Close()))
 	expect(bind.Send([][]byte{{0}}, peer), net.ErrClosed)
 
 	// The first Open's function stays ended.
 	_, _, err = bind.Open(port)
-	nettest.Check(t, err)
+	rig.Check(t, err)
 	defer bind.Close()
 	_, err = fns[0](make([][]byte, 1), make([]int, 1), make([]conn.Endpoint, 1))
 	expect(err, net.ErrClosed)

@@ -9,9 +9,8 @@ import (
 	"testing"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/interop/dnsconn"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -19,10 +18,10 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 // With no MaxDelay and no reader, nothing but the adapter flushes.
 func each(t *testing.T, fn func(*testing.T, *dgram.Endpoint, *net.UDPConn)) {
-	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
-		p := nettest.Pair(t, testenv.Options{})
-		e := dgramtest.Listen(t, p.A.Host, dgram.Config{Path: path, MaxDelay: -1}, nettest.IPv4.Addr(p.A, 53))
-		fn(t, e, nettest.ListenUDP(t, p.B.Host, nettest.IPv4.Addr(p.B, 0)))
+	rig.EachPath(t, func(t *testing.T, path dgram.Path) {
+		p := rig.Pair(t, testenv.Options{})
+		e := rig.Listen(t, p.A.Host, dgram.Config{Path: path, MaxDelay: -1}, rig.IPv4.Addr(p.A, 53))
+		fn(t, e, rig.ListenUDP(t, p.B.Host, rig.IPv4.Addr(p.B, 0)))
 	})
 }
 
@@ -42,7 +41,7 @@ func TestRepliesShareKicksAndNoneIsStranded(t *testing.T) {
 			}
 			writers.Wait()
 			for range burst {
-				nettest.Read(t, client)
+				rig.Read(t, client)
 			}
 		}
 		if s := e.Stats(); s.Kicks > s.Accepted/4 {
@@ -55,8 +54,8 @@ func TestWriteToKeepsTheSocketsManners(t *testing.T) {
 	each(t, func(t *testing.T, e *dgram.Endpoint, client *net.UDPConn) {
 		c := dnsconn.New(e)
 		_, err := c.WriteTo(make([]byte, 4096), client.LocalAddr())
-		nettest.Check(t, err)
-		if got, _ := nettest.Read(t, client); len(got) != 4096 {
+		rig.Check(t, err)
+		if got, _ := rig.Read(t, client); len(got) != 4096 {
 			t.Errorf("an oversize reply arrived with %d bytes", len(got))
 		}
 		for _, bad := range []net.Addr{nil, (*net.UDPAddr)(nil), &net.TCPAddr{}, &net.UDPAddr{IP: net.IPv4(198, 18, 0, 2), Port: 70000}} {
@@ -64,7 +63,7 @@ func TestWriteToKeepsTheSocketsManners(t *testing.T) {
 				t.Errorf("WriteTo %#v gave %v, want EINVAL", bad, err)
 			}
 		}
-		nettest.Check(t, c.Close())
+		rig.Check(t, c.Close())
 		if _, err := c.WriteTo(nil, client.LocalAddr()); !errors.Is(err, net.ErrClosed) {
 			t.Errorf("WriteTo after Close gave %v", err)
 		}

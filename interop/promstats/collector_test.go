@@ -9,8 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -35,20 +34,20 @@ func TestEveryStatHasItsMetric(t *testing.T) {
 }
 
 func TestScrapeAgreesWithTheKernels(t *testing.T) {
-	p := nettest.Pair(t, testenv.Options{})
-	peer := nettest.Echo(t, p.B.Host, nettest.IPv4.Addr(p.B, 7))
+	p := rig.Pair(t, testenv.Options{})
+	peer := rig.Echo(t, p.B.Host, rig.IPv4.Addr(p.B, 7))
 	registry := prometheus.NewPedanticRegistry()
 	for path, n := range map[dgram.Path]int{dgram.PathXDP: 5, dgram.PathKernel: 3} {
-		e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: path}, peer)
-		nettest.Check(t, registry.Register(NewCollector(e, path.String())))
+		e := rig.Dial(t, p.A.Host, dgram.Config{Path: path}, peer)
+		rig.Check(t, registry.Register(NewCollector(e, path.String())))
 		for range n {
 			_, err := e.Write([]byte("ping"))
-			nettest.Check(t, err)
-			nettest.Read(t, e)
+			rig.Check(t, err)
+			rig.Read(t, e)
 		}
-		dgramtest.Settled(t, e)
+		rig.Settled(t, e)
 	}
-	if c := nettest.Counters(t, p.A.Host); c.InDatagrams != 3 || c.OutDatagrams != 3 {
+	if c := rig.Counters(t, p.A.Host); c.InDatagrams != 3 || c.OutDatagrams != 3 {
 		t.Errorf("our kernel counted %+v, want 3 each way", c)
 	}
 
@@ -66,7 +65,7 @@ xdpfab_kernel_received_total{endpoint="xdp"} 0
 xdpfab_fast_path{endpoint="kernel"} 0
 xdpfab_fast_path{endpoint="xdp"} 1
 `
-	nettest.Check(t, testutil.GatherAndCompare(registry, strings.NewReader(want),
+	rig.Check(t, testutil.GatherAndCompare(registry, strings.NewReader(want),
 		"xdpfab_transmitted_total", "xdpfab_kernel_received_total", "xdpfab_fast_path"))
 	if problems, err := testutil.GatherAndLint(registry); err != nil || len(problems) > 0 {
 		t.Errorf("lint: %v, %v", problems, err)
@@ -74,17 +73,17 @@ xdpfab_fast_path{endpoint="xdp"} 1
 }
 
 func TestScrapeAfterClose(t *testing.T) {
-	p := nettest.Pair(t, testenv.Options{})
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, nettest.IPv4.Addr(p.A, 0))
+	p := rig.Pair(t, testenv.Options{})
+	e := rig.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, rig.IPv4.Addr(p.A, 0))
 	c := NewCollector(e, "dns")
 	const want = `
 # HELP xdpfab_info How the endpoint runs. Always 1.
 # TYPE xdpfab_info gauge
 xdpfab_info{endpoint="dns",interface="veth0",native="true",path="xdp",zero_copy="false"} 1
 `
-	nettest.Check(t, testutil.CollectAndCompare(c, strings.NewReader(want), "xdpfab_info"))
+	rig.Check(t, testutil.CollectAndCompare(c, strings.NewReader(want), "xdpfab_info"))
 	open := testutil.CollectAndCount(c)
-	nettest.Check(t, e.Close())
+	rig.Check(t, e.Close())
 	if closed := testutil.CollectAndCount(c); closed != open {
 		t.Errorf("%d metrics after Close, %d before", closed, open)
 	}

@@ -96,13 +96,14 @@ func (c *Conn) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (n, oobn int, err e
 	return 0, 0, err
 }
 
-// fromICMP says whether err is one that Linux makes of an ICMP error.
+// fromICMP says whether err reports an ICMP error. An endpoint returns those as a
+// bare errno inside the *net.OpError. It wraps the errno of every other failure in
+// a text that names the cause.
 func fromICMP(err error) bool {
-	errno, _ := errors.AsType[syscall.Errno](err)
-	switch errno {
-	case syscall.ECONNREFUSED, syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.EMSGSIZE, syscall.EACCES,
-		syscall.EHOSTDOWN, syscall.ENONET, syscall.ENOPROTOOPT, syscall.EPROTO:
-		return true
+	op, ok := errors.AsType[*net.OpError](err)
+	if !ok {
+		return false
 	}
-	return false
+	_, bare := op.Err.(syscall.Errno) //nolint:errorlint // a wrapped errno must not match
+	return bare
 }

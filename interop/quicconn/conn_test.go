@@ -13,8 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/interop/internal/rig"
 	"github.com/xdpfab/xdpfab/interop/quicconn"
 	"github.com/xdpfab/xdpfab/testenv"
 )
@@ -24,13 +23,13 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 var _ quic.OOBCapablePacketConn = (*quicconn.Conn)(nil)
 
 func TestDescriptorIsTheKernelsUDPSocket(t *testing.T) {
-	p := nettest.Pair(t, testenv.Options{})
-	addr := nettest.IPv4.Addr(p.A, 443)
-	c := quicconn.New(dgramtest.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, addr))
-	nettest.Check(t, errors.Join(c.SetReadBuffer(20000), c.SetWriteBuffer(30000)))
+	p := rig.Pair(t, testenv.Options{})
+	addr := rig.IPv4.Addr(p.A, 443)
+	c := quicconn.New(rig.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, addr))
+	rig.Check(t, errors.Join(c.SetReadBuffer(20000), c.SetWriteBuffer(30000)))
 	raw, err := c.SyscallConn()
-	nettest.Check(t, err)
-	nettest.Check(t, raw.Control(func(fd uintptr) {
+	rig.Check(t, err)
+	rig.Check(t, raw.Control(func(fd uintptr) {
 		// The kernel doubles buffer sizes.
 		for option, want := range map[int]int{unix.SO_PROTOCOL: unix.IPPROTO_UDP, unix.SO_RCVBUF: 40000, unix.SO_SNDBUF: 60000} {
 			if got, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, option); got != want {
@@ -46,61 +45,61 @@ func TestDescriptorIsTheKernelsUDPSocket(t *testing.T) {
 	if raw.Read(done) == nil || raw.Write(done) == nil {
 		t.Error("the descriptor can be used to bypass the endpoint")
 	}
-	nettest.Check(t, c.Close())
+	rig.Check(t, c.Close())
 	if err := c.SetReadBuffer(20000); err == nil {
 		t.Error("SetReadBuffer succeeded after Close")
 	}
 }
 
 func TestICMPErrorsFailNoCall(t *testing.T) {
-	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
-		p := nettest.Pair(t, testenv.Options{})
-		peer := nettest.IPv4.Addr(p.B, 443)
-		e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: path}, peer)
+	rig.EachPath(t, func(t *testing.T, path dgram.Path) {
+		p := rig.Pair(t, testenv.Options{})
+		peer := rig.IPv4.Addr(p.B, 443)
+		e := rig.Dial(t, p.A.Host, dgram.Config{Path: path}, peer)
 		c := quicconn.New(e)
-		nettest.Check(t, c.SetDeadline(time.Now().Add(nettest.Patience)))
+		rig.Check(t, c.SetDeadline(time.Now().Add(rig.Patience)))
 		for sent := range uint64(2) {
 			_, _, err := c.WriteMsgUDP([]byte("nobody there"), nil, nil)
-			nettest.Check(t, err)
-			nettest.Until(t, "port unreachable", func() bool { return e.Stats().ICMPErrors > sent })
+			rig.Check(t, err)
+			rig.Until(t, "port unreachable", func() bool { return e.Stats().ICMPErrors > sent })
 		}
 
-		_, err := nettest.ListenUDP(t, p.B.Host, peer).WriteTo([]byte("here now"), e.LocalAddr())
-		nettest.Check(t, err)
+		_, err := rig.ListenUDP(t, p.B.Host, peer).WriteTo([]byte("here now"), e.LocalAddr())
+		rig.Check(t, err)
 		buf, oob := make([]byte, 4), make([]byte, 64)
 		n, oobn, flags, from, err := c.ReadMsgUDP(buf, oob)
-		nettest.Check(t, err)
+		rig.Check(t, err)
 		var cm ipv4.ControlMessage
-		nettest.Check(t, cm.Parse(oob[:oobn]))
+		rig.Check(t, cm.Parse(oob[:oobn]))
 		if string(buf[:n]) != "here" || flags != unix.MSG_TRUNC || from.AddrPort() != peer || !cm.Dst.Equal(p.A.IPv4.AsSlice()) {
 			t.Errorf("read %q with flags %#x from %v to %v", buf[:n], flags, from, cm.Dst)
 		}
 	})
 }
 
-func TestDropsAreLossAndOtherFailuresAreErrors(t *testing.T) { dgramtest.EachPath(t, dropsAreLoss) }
+func TestDropsAreLossAndOtherFailuresAreErrors(t *testing.T) { rig.EachPath(t, dropsAreLoss) }
 
 // The kernel path's write gets ENOBUFS for such a drop.
 func dropsAreLoss(t *testing.T, path dgram.Path) {
-	p := nettest.Pair(t, testenv.Options{})
-	e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: path, DontFragment: true}, nettest.Echo(t, p.B.Host, nettest.IPv4.Addr(p.B, 443)))
+	p := rig.Pair(t, testenv.Options{})
+	e := rig.Dial(t, p.A.Host, dgram.Config{Path: path, DontFragment: true}, rig.Echo(t, p.B.Host, rig.IPv4.Addr(p.B, 443)))
 	c := quicconn.New(e)
 	_, err := e.Write(nil) // a datagram that waits for its next hop would count as sent
-	nettest.Check(t, err)
-	nettest.Read(t, e)
-	nettest.Check(t, p.B.SetMTU(1280))
+	rig.Check(t, err)
+	rig.Read(t, e)
+	rig.Check(t, p.B.SetMTU(1280))
 	for range 3 {
 		if n, _, err := c.WriteMsgUDP(make([]byte, 1400), nil, nil); n != 1400 || err != nil {
 			t.Errorf("a datagram that the device drops gave %d, %v", n, err)
 		}
 	}
-	if s := dgramtest.Settled(t, e); s.Failed != 3 {
+	if s := rig.Settled(t, e); s.Failed != 3 {
 		t.Errorf("the drops are not counted: %+v", s)
 	}
 	if _, _, err := c.WriteMsgUDP(make([]byte, 1600), nil, nil); !errors.Is(err, syscall.EMSGSIZE) {
 		t.Errorf("an oversize write gave %v, want EMSGSIZE", err)
 	}
-	nettest.Check(t, e.Abort())
+	rig.Check(t, e.Abort())
 	if _, _, err := c.WriteMsgUDP(nil, nil, nil); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("a write after Abort gave %v", err)
 	}

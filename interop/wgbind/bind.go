@@ -16,7 +16,6 @@ import (
 	"golang.zx2c4.com/wireguard/conn"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/cmsg"
 )
 
 // Bind is a conn.Bind. The device opens and closes it, again with each change of
@@ -147,11 +146,7 @@ func (b *Bind) Send(bufs [][]byte, to conn.Endpoint) error {
 	if e == nil {
 		return net.ErrClosed
 	}
-	var oob []byte
-	if src := p.SrcIP(); src.IsValid() {
-		oob = make([]byte, cmsg.Room)
-		oob = oob[:cmsg.Put(oob, src, 0)]
-	}
+	oob := sendFrom(p.SrcIP())
 	addr := net.UDPAddrFromAddrPort(p.dst)
 	batch := batches.Get().(*[]ipv4.Message)
 	ms := (*batch)[:0]

@@ -8,7 +8,6 @@ import (
 	"golang.zx2c4.com/wireguard/conn"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/cmsg"
 )
 
 // receiver is the state of one conn.ReceiveFunc, which one goroutine calls.
@@ -17,7 +16,8 @@ type receiver struct {
 	session *session
 	e       *dgram.Endpoint
 	ms      [conn.IdealBatchSize]ipv4.Message
-	oob     [conn.IdealBatchSize][cmsg.Room]byte
+	oob     [conn.IdealBatchSize][oobSize]byte
+	local   destinations
 }
 
 func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, error) {
@@ -30,11 +30,12 @@ func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (in
 		n, err = r.e.ReadBatch(ms, 0)
 	}
 	for i, m := range ms[:n] {
-		ctl, err := cmsg.Parse(m.OOB[:m.NN])
+		remote := m.Addr.(*net.UDPAddr).AddrPort()
+		local, err := r.local.parse(m.OOB[:m.NN], remote.Addr().Is4())
 		if err != nil {
 			return 0, err
 		}
-		sizes[i], from[i] = m.N, &peer{dst: m.Addr.(*net.UDPAddr).AddrPort(), src: ctl.Local}
+		sizes[i], from[i] = m.N, &peer{dst: remote, src: local}
 	}
 	return n, err
 }
