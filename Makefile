@@ -10,16 +10,20 @@ EACH_MODULE = set -e; for m in $(MODULES); do (cd $$m && $(1)); done
 
 LINT_VERSION := v2.12.2
 GOLANGCI ?= $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF ?= $(CURDIR)/.cache/apidiff-$(APIDIFF_VERSION)/apidiff
+RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release/release.go)
+OLD := $(CURDIR)/.cache/release-$(RELEASE)
 FUZZTIME ?= 10s
 
-.PHONY: build test fuzz perf bench bench-interop soak test-vm lint generate clean
+.PHONY: build test fuzz perf bench bench-interop soak test-vm lint compat old-release generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
 
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
-test:
+test: old-release
 	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 socat:socat sockperf:sockperf sysctl:procps tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
@@ -60,6 +64,23 @@ lint: $(GOLANGCI)
 
 $(CURDIR)/.cache/golangci-lint-%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
+
+compat: $(APIDIFF) old-release
+	set -e; for m in $(MODULES); do bash .ci/apidiff $(APIDIFF) $(OLD)/$$m $$m; done
+
+$(CURDIR)/.cache/apidiff-%/apidiff:
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
+
+# The first release's source, and its dependencies for tests that build it offline.
+old-release: $(OLD)
+	go -C $(OLD) mod download
+
+$(OLD):
+	@git cat-file -e $(RELEASE) || { echo "commit $(RELEASE) is missing: use a full git clone, or run git fetch --unshallow"; exit 1; }
+	rm -rf $@.tmp && mkdir -p $@.tmp
+	git archive -o $@.tmp/source.tar $(RELEASE)
+	tar -xf $@.tmp/source.tar -C $@.tmp && rm $@.tmp/source.tar
+	mv $@.tmp $@
 
 generate:
 	@$(NEED) clang-14:clang-14 llvm-strip-14:llvm-14 /usr/include/bpf/bpf_helpers.h:libbpf-dev,linux-libc-dev
