@@ -149,7 +149,7 @@ func (s *stream) close(timeout time.Duration) error {
 	return nil
 }
 
-// IncompleteError, from Close or Abort, says that the capture lacks records.
+// IncompleteError is how Close and Abort say that the capture lacks records.
 type IncompleteError struct{ error }
 
 func (e IncompleteError) Unwrap() error { return e.error }
