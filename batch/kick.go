@@ -12,9 +12,9 @@ import (
 const (
 	// stallLimit is how long a device may take nothing before its queue fails.
 	stallLimit = 5 * time.Second
-	// caution is how many datagrams go one by one after a drop that an older
-	// kernel did not pin on any, so that further drops are named.
-	caution = 64
+	// singleKicks is how many datagrams are kicked one by one after an older kernel
+	// has dropped one without saying which, so that further drops can be named.
+	singleKicks = 64
 )
 
 var (
@@ -72,8 +72,8 @@ func (l *ringLane) kickZeroCopy() error {
 func (l *ringLane) kickCopy() error {
 	for l.due() {
 		if l.published == l.settled {
-			if l.careful > 0 {
-				l.careful--
+			if l.singly > 0 {
+				l.singly--
 				l.publish(1)
 			} else {
 				l.publish(window)
@@ -145,7 +145,7 @@ func (l *ringLane) verdict(end uint32) error {
 			datagrams++
 		}
 	}
-	l.careful = caution
+	l.singly = singleKicks
 	if l.drops == datagrams {
 		return errDropped
 	}

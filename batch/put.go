@@ -13,8 +13,8 @@ import (
 // it. Put returns the seq, or 0 if there is no room even after a flush, or no
 // ring.
 func (q *Queue) Put(path *connect.Path, p []byte, o Options) uint64 {
-	l := &q.ring
-	if len(p)+path.HeaderLen() > l.FrameSize || l.tail == l.limit || o.Confirm {
+	l := q.ring
+	if len(p)+path.HeaderLen() > l.FrameSize || l.tail == l.limit || o.Confirm || l.Interface != path.Interface {
 		return q.putSlowly(path, p, o)
 	}
 	i := int(l.tail) & (len(l.slots) - 1)
@@ -33,7 +33,7 @@ func (q *Queue) Put(path *connect.Path, p []byte, o Options) uint64 {
 // PutMore is Put with More for the first of ps. It returns their number, which
 // is 0 if the first has more than most bytes, or needs Put for another reason.
 func (q *Queue) PutMore(path *connect.Path, ps [][]byte, most int) int {
-	l := &q.ring
+	l := q.laneFor(path)
 	most = min(most, l.FrameSize-path.HeaderLen())
 	ps = ps[:min(len(ps), int(l.limit-l.tail), int(l.batch-(l.tail-l.flushed)))]
 	tail, seq := l.tail, q.stats.Accepted
@@ -56,13 +56,16 @@ func (q *Queue) PutMore(path *connect.Path, ps [][]byte, most int) int {
 	return n
 }
 
-// HasRing is false while the ring's socket is closed and cannot be opened again.
-// Each Put tries that.
+// HasRing is false while the ring of the last Put has no socket. Each Put tries to
+// open one.
 func (q *Queue) HasRing() bool { return q.ring.tx != nil }
 
-// putSlowly makes room, spreads a long frame over several, and marks slots.
+// putSlowly changes rings, makes room, spreads a long frame over several, and marks slots.
 func (q *Queue) putSlowly(path *connect.Path, p []byte, o Options) uint64 {
-	l := &q.ring
+	l := q.laneFor(path)
+	if l.Device == nil {
+		return 0
+	}
 	if l.tx == nil {
 		if err := l.reset(); errors.Is(err, syscall.ETIMEDOUT) {
 			return q.Reject(path.Peer, o, err) // the device is stuck, for any socket

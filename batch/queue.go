@@ -20,13 +20,16 @@ type Outcome struct {
 	Err    error // nil if it left; it wraps dgram.ErrUnconfirmed if nobody knows
 	Asked  bool  // it was accepted with Confirm
 	Kernel bool  // it was for the kernel socket
+	// Interface is the index of the one that it was to leave by, or 0.
+	Interface int
 }
 
 // Config says where a Queue sends and reports.
 type Config struct {
+	// Socket may be nil. Datagrams for it then fail with ENOTSOCK.
 	Socket Socket
 	// Report gets each failure, and each success that was asked for, with the
-	// lock held.
+	// lock held. It may be nil.
 	Report func(Outcome)
 	// MaxDelay is the longest that a queued datagram waits for a flush.
 	// Negative means for ever.
@@ -47,8 +50,8 @@ type Stats struct {
 	Stalls uint64
 }
 
-// Queue has two lanes, the ring and the socket, so that neither can stall the
-// other. A caller holds the lock for every method but Pending, and may guard
+// Queue has a lane for the socket and one for each ring, so that none can stall
+// another. A caller holds the lock for every method but Pending, and may guard
 // its own state with it.
 type Queue struct {
 	sync.Mutex
@@ -56,7 +59,8 @@ type Queue struct {
 	stats   Stats
 	lastErr error
 
-	ring        ringLane
+	rings       []*ringLane
+	ring        *ringLane // the one last used, or a stand-in without a socket
 	socket      socketLane
 	socketFirst bool // it has the older datagram
 
@@ -70,8 +74,14 @@ const minBackoff, maxBackoff = 100 * time.Microsecond, 10 * time.Millisecond
 
 // New returns a queue that has no ring yet.
 func New(cfg Config) *Queue {
+	if cfg.Report == nil {
+		cfg.Report = func(Outcome) {}
+	}
+	if cfg.Socket == nil {
+		cfg.Socket = noSocket{}
+	}
 	q := &Queue{cfg: cfg}
-	q.ring.q, q.socket.q = q, q
+	q.ring, q.socket.q = &ringLane{q: q}, q
 	q.delay.action, q.retry.action = q.Flush, q.push
 	return q
 }
@@ -87,7 +97,10 @@ func (q *Queue) LastError() error { return q.lastErr }
 
 // Flush hands over what it can without waiting, and retries the rest unaided.
 func (q *Queue) Flush() {
-	q.ring.flushed, q.socket.due = q.ring.tail, len(q.socket.ds) > 0
+	for _, l := range q.rings {
+		l.flushed = l.tail
+	}
+	q.socket.due = len(q.socket.ds) > 0
 	q.push()
 }
 
@@ -96,15 +109,19 @@ func (q *Queue) push() {
 	before := q.settled()
 	if q.socketFirst {
 		q.socket.push()
-		q.ring.push()
-	} else {
-		q.ring.push()
+	}
+	due := false
+	for _, l := range q.rings {
+		l.push()
+		due = due || l.due()
+	}
+	if !q.socketFirst {
 		q.socket.push()
 	}
 	if q.settled() != before {
 		q.backoff = 0
 	}
-	if q.notePending(); !q.ring.due() && !q.socket.due {
+	if q.notePending(); !due && !q.socket.due {
 		q.retry.stop()
 	} else if !q.retry.armed {
 		q.backoff = min(max(2*q.backoff, minBackoff), maxBackoff)
@@ -116,11 +133,19 @@ func (q *Queue) push() {
 // device has let go of every frame. Detaching could discard those that it holds.
 func (q *Queue) Drained() bool {
 	q.Flush()
-	l := &q.ring
-	if l.reclaim(); l.freed != l.tail {
-		l.watch()
+	drained := true
+	for _, l := range q.rings {
+		drained = l.drained() && drained
 	}
-	return l.freed == l.tail && !q.notePending()
+	return !q.notePending() && drained
+}
+
+// RingDrained is Drained for the ring of the interface with this index alone.
+func (q *Queue) RingDrained(index int) bool {
+	q.Flush()
+	defer q.notePending()
+	l := q.laneOf(index)
+	return l == nil || l.drained()
 }
 
 // Reject accepts a datagram that cannot leave, and fails it at once.
@@ -134,8 +159,8 @@ func (q *Queue) Reject(peer netip.AddrPort, o Options, cause error) uint64 {
 // Withdraw fails all that is queued for the interface with this index. None of
 // it leaves later.
 func (q *Queue) Withdraw(index int, cause error) {
-	if q.ring.Interface == index {
-		q.ring.withdraw(cause)
+	if l := q.laneOf(index); l != nil {
+		l.withdraw(cause)
 	}
 	q.socket.withdraw(func(d *Datagram) bool { return d.Interface == index }, cause)
 	q.notePending()

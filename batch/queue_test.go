@@ -17,7 +17,8 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-const link = 7
+// link is the index of the interface that directPath leads through.
+var link int
 
 // directPath returns a real path, which only a Table can make.
 func directPath(t *testing.T) *connect.Path {
@@ -27,7 +28,8 @@ func directPath(t *testing.T) *connect.Path {
 		return connect.Open(connect.Config{Local: nettest.IPv4.Addr(p.A, 9), TTL4: 64})
 	})
 	t.Cleanup(table.Close)
-	table.SetFastPath(p.A.Index, 1514)
+	link = p.A.Index
+	table.SetFastPath(link, 1514)
 	table.Resolve(table.Lookup(peer, netip.Addr{}))
 	nettest.Until(t, "the next hop is known", func() bool { return table.Lookup(peer, netip.Addr{}).Direct > 0 })
 	return table.Lookup(peer, netip.Addr{})

@@ -1,9 +1,14 @@
 package batch
 
 import (
+	"cmp"
+	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
+	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -64,7 +69,7 @@ type ringLane struct {
 
 	drops   int  // the kernel dropped that many of the published, and has not said which
 	touched bool // it may have taken some of them without saying so
-	careful int  // datagrams still to be kicked one at a time
+	singly  int  // datagrams still to be kicked one at a time
 
 	stalledAt    uint32 // freed+settled when the ring was last seen stuck
 	stalledSince time.Time
@@ -78,26 +83,82 @@ type slot struct {
 	asked     bool
 }
 
-// SetRing gives the queue its ring.
+// SetRing gives the queue its ring, in place of any that it had.
 func (q *Queue) SetRing(r Ring) {
-	q.ring = ringLane{Ring: r, q: q, tx: r.TX(), slots: make([]slot, len(r.Frames)/r.FrameSize), batch: window}
-	if q.ring.tx != nil {
-		q.ring.limit = uint32(len(q.ring.slots))
+	q.DropRing(errReplaced)
+	q.AddRing(r)
+}
+
+var errReplaced = fmt.Errorf("%w: its ring was replaced", cq.ErrAborted)
+
+// AddRing gives the queue a ring for one more interface.
+func (q *Queue) AddRing(r Ring) {
+	q.RemoveRing(r.Interface, errReplaced)
+	l := &ringLane{Ring: r, q: q, tx: r.TX(), slots: make([]slot, len(r.Frames)/r.FrameSize), batch: window}
+	if l.tx != nil {
+		l.limit = uint32(len(l.slots))
 	}
 	if r.ZeroCopy {
-		q.ring.batch = zeroCopyBatch
+		l.batch = zeroCopyBatch
+	}
+	q.ring, q.rings = l, append(q.rings, l)
+}
+
+// DropRing is RemoveRing for every ring.
+func (q *Queue) DropRing(cause error) {
+	for len(q.rings) > 0 {
+		q.RemoveRing(q.rings[0].Interface, cause)
 	}
 }
 
-// DropRing fails all that is queued for the ring and never touches it again.
-// Its owner has to close it.
-func (q *Queue) DropRing(cause error) {
-	q.ring.fail(cause)
-	q.ring = ringLane{q: q}
+// RemoveRing fails all that is queued for the ring of the interface with this
+// index, and never touches it again. Its owner has to close it.
+func (q *Queue) RemoveRing(index int, cause error) {
+	l := q.laneOf(index)
+	if l == nil {
+		return
+	}
+	l.fail(cause)
+	if q.rings = slices.DeleteFunc(q.rings, func(other *ringLane) bool { return other == l }); len(q.rings) > 0 {
+		q.ring = q.rings[0]
+	} else {
+		q.ring = &ringLane{q: q}
+	}
 	q.notePending()
 }
 
-func (l *ringLane) idle() bool { return l.settled == l.tail }
+// RingOpen reports whether the interface with this index has a ring, and that
+// ring a socket. Like Put, it tries to open a lost one again.
+func (q *Queue) RingOpen(index int) bool {
+	l := q.laneOf(index)
+	return l != nil && (l.tx != nil || l.reset() == nil)
+}
+
+func (q *Queue) laneOf(index int) *ringLane {
+	for _, l := range q.rings {
+		if l.Interface == index {
+			return l
+		}
+	}
+	return nil
+}
+
+// laneFor returns the ring that path names, or else the one last used.
+func (q *Queue) laneFor(path *connect.Path) *ringLane {
+	if q.ring.Interface != path.Interface {
+		q.ring = cmp.Or(q.laneOf(path.Interface), q.ring)
+	}
+	return q.ring
+}
+
+func (l *ringLane) drained() bool {
+	if l.reclaim(); l.freed != l.tail {
+		l.watch()
+	}
+	return l.freed == l.tail
+}
+
+func (l *ringLane) busy() bool { return l.settled != l.tail }
 
 // due reports whether a flushed datagram still lacks its outcome.
 func (l *ringLane) due() bool { return l.settled != l.flushed }
@@ -122,7 +183,7 @@ func (l *ringLane) settleTo(end uint32, err error) {
 	for ; l.settled != end && (err != nil || l.marked > 0); l.settled++ {
 		s := l.at(l.settled)
 		if !s.continued {
-			l.q.settle(Outcome{Seq: s.seq, Peer: s.peer, Err: err, Asked: s.asked})
+			l.q.settle(Outcome{Seq: s.seq, Peer: s.peer, Err: err, Asked: s.asked, Interface: l.Interface})
 		}
 		if s.continued || s.asked {
 			s.continued, s.asked = false, false

@@ -3,7 +3,10 @@ package batch
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"syscall"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
 // Datagram is on its way to a kernel socket.
@@ -30,6 +33,14 @@ type Socket interface {
 	// addressed like d. It may take none. err is the outcome of those taken.
 	SendRun(d Datagram, ps [][]byte) (taken int, err error)
 }
+
+// noSocket stands in for a Config.Socket that is nil.
+type noSocket struct{}
+
+var errNoSocket = advice.Add(syscall.ENOTSOCK, "the queue has no kernel socket: set Config.Socket")
+
+func (noSocket) Send(ds []Datagram) (sent, failed int, err error) { return 0, len(ds), errNoSocket }
+func (noSocket) SendRun(Datagram, [][]byte) (int, error)          { return 0, nil }
 
 const (
 	socketBatch = 64    // the most segments in a GSO send, on older kernels
@@ -66,7 +77,7 @@ func (q *Queue) Post(d Datagram, o Options) uint64 {
 		l.data = make([]byte, 0, maxDatagram)
 	}
 	if len(l.ds) == 0 {
-		q.socketFirst = q.ring.idle()
+		q.socketFirst = !slices.ContainsFunc(q.rings, (*ringLane).busy)
 	}
 	start := len(l.data)
 	l.data = append(l.data, d.Data...)
@@ -102,10 +113,10 @@ func (q *Queue) Write(d Datagram, o Options) (uint64, error) {
 // addressed like d, without copying them first. It returns their number. That is
 // 0 where Post is the way: if something is queued, or others could join them.
 func (q *Queue) WriteRun(d Datagram, ps [][]byte, more bool) int {
-	size := len(ps[0])
-	if size == 0 || q.Pending() {
+	if len(ps) == 0 || len(ps[0]) == 0 || q.Pending() {
 		return 0
 	}
+	size := len(ps[0])
 	n, fit := 1, socketBytes/size
 	for n < min(socketRun, fit, len(ps)) && len(ps[n]) == size {
 		n++
@@ -157,7 +168,7 @@ func (l *socketLane) settle(n int, err error) {
 }
 
 func (l *socketLane) report(d *Datagram, t tag, err error) {
-	l.q.settle(Outcome{Seq: t.seq, Peer: d.Peer, Err: err, Asked: t.asked, Kernel: true})
+	l.q.settle(Outcome{Seq: t.seq, Peer: d.Peer, Err: err, Asked: t.asked, Kernel: true, Interface: d.Interface})
 }
 
 func (l *socketLane) withdraw(doomed func(*Datagram) bool, cause error) {

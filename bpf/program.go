@@ -25,13 +25,18 @@ import (
 // Program is the steering program of one interface, with its maps. It is safe
 // for concurrent use.
 type Program struct {
-	mu      sync.Mutex
-	objs    steerObjects
-	link    link.Link
-	closed  bool
-	rules   map[netip.AddrPort]map[uint16]Rule // by local address, then VLAN
-	users   map[int]int                        // how many rules have each Base
-	sources map[uint16]map[netip.Prefix]bool   // what the kernel's map holds, by VLAN
+	mu     sync.Mutex
+	objs   steerObjects
+	link   link.Link
+	closed bool
+	rules  map[netip.AddrPort]map[uint16]Rule // by local address, then VLAN
+	users  map[int]int                        // how many rules have each Base
+	locals map[uint16]map[netip.Addr]bool     // what the kernel's map holds, by VLAN
+
+	// A large set of sources takes long to write, so it has a lock of its own. closed
+	// is written under both, this one first.
+	sourcesMu sync.Mutex
+	sources   map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
 }
 
 // Load loads a program with room for that many sockets, and no rules.
@@ -49,6 +54,7 @@ func Load(sockets int) (*Program, error) {
 	p := &Program{
 		rules:   map[netip.AddrPort]map[uint16]Rule{},
 		users:   map[int]int{},
+		locals:  map[uint16]map[netip.Addr]bool{},
 		sources: map[uint16]map[netip.Prefix]bool{},
 	}
 	if err := spec.LoadAndAssign(&p.objs, nil); err != nil {
@@ -81,6 +87,7 @@ func sizedSpec(sockets uint32) (*ebpf.CollectionSpec, error) {
 	spec.Maps[steerMapSockets].MaxEntries = sockets
 	spec.Maps[steerMapCounters].MaxEntries = 1 + sockets
 	spec.Maps[steerMapSources].MaxEntries = sourceEntries
+	spec.Maps[steerMapLocals].MaxEntries = maxLocals
 	return spec, nil
 }
 
@@ -116,7 +123,7 @@ func (p *Program) attachWithoutFrags(opts link.XDPOptions) (link.Link, error) {
 	spec.Programs[steerProgXdpfab].Flags &^= unix.BPF_F_XDP_HAS_FRAGS
 	var progs steerPrograms
 	err = spec.LoadAndAssign(&progs, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
-		steerMapRules: p.objs.Rules, steerMapSources: p.objs.Sources,
+		steerMapRules: p.objs.Rules, steerMapSources: p.objs.Sources, steerMapLocals: p.objs.Locals,
 		steerMapSockets: p.objs.Sockets, steerMapCounters: p.objs.Counters,
 	}})
 	if err != nil {
@@ -125,6 +132,21 @@ func (p *Program) attachWithoutFrags(opts link.XDPOptions) (link.Link, error) {
 	defer progs.Close() // the link keeps its own reference
 	opts.Program = progs.Xdpfab
 	return link.AttachXDP(opts)
+}
+
+// Attached reports whether the program is on its interface. An operator can take
+// it off, and so does the interface's deletion. It waits for the RTNL lock.
+func (p *Program) Attached() (bool, error) {
+	p.mu.Lock()
+	l := p.link
+	if p.mu.Unlock(); l == nil {
+		return false, nil
+	}
+	info, err := l.Info()
+	if err != nil {
+		return false, fmt.Errorf("read the XDP program's link: %w", err)
+	}
+	return info.XDP().Ifindex != 0, nil
 }
 
 // Register puts the AF_XDP socket fd at index. The kernel drops, uncounted,
@@ -146,6 +168,8 @@ func (p *Program) Unregister(index int) error {
 // Close detaches and unloads the program. Other methods then fail with
 // [os.ErrClosed].
 func (p *Program) Close() error {
+	p.sourcesMu.Lock()
+	defer p.sourcesMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -157,14 +181,17 @@ func (p *Program) Close() error {
 		// Closing alone would leave it attached while a forked child that has
 		// not yet called exec shares the descriptor.
 		err = errors.Join(p.link.Detach(), p.link.Close())
+		p.link = nil
 	}
 	return errors.Join(err, p.objs.Close())
 }
 
 // locked runs fn on the open program, and names op in its error.
-func (p *Program) locked(op string, fn func() error) error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (p *Program) locked(op string, fn func() error) error { return p.under(&p.mu, op, fn) }
+
+func (p *Program) under(mu *sync.Mutex, op string, fn func() error) error {
+	mu.Lock()
+	defer mu.Unlock()
 	err := os.ErrClosed
 	if !p.closed {
 		err = fn()

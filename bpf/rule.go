@@ -12,6 +12,7 @@ import (
 const maxVLAN = 4094
 
 // Rule steers the datagrams for one unicast address and port. Zones are ignored.
+// An unspecified address stands for those of its family in [Program.SetLocals].
 //
 // A rule with a VLAN matches frames with that tag. Since devices may strip tags
 // before XDP runs, it also matches untagged frames, provided that it is the only
@@ -30,7 +31,7 @@ type Rule struct {
 func (p *Program) Steer(r Rule) error {
 	r.Local, r.Peer = bare(r.Local), bare(r.Peer)
 	return p.locked("steer "+r.Local.String(), func() error {
-		if err := r.check(int(p.objs.Sockets.MaxEntries())); err != nil {
+		if err := r.check(int(p.objs.Sockets.MaxEntries()), p.locals[r.VLAN] != nil); err != nil {
 			return err
 		}
 		if p.users[r.Base] == 0 { // a new endpoint counts from zero
@@ -90,10 +91,12 @@ func (p *Program) steerStripped(local netip.AddrPort) error {
 	return remove(p.objs.Rules, ruleKey(local, 0))
 }
 
-func (r Rule) check(sockets int) error {
+func (r Rule) check(sockets int, hasLocals bool) error {
 	var fault string
 	switch a := r.Local.Addr(); {
-	case !a.IsGlobalUnicast() && !a.IsLinkLocalUnicast() && !a.IsLoopback():
+	case a.IsUnspecified() && !hasLocals:
+		fault = "Local is a wildcard, and SetLocals has not been called for its VLAN"
+	case !a.IsUnspecified() && !a.IsGlobalUnicast() && !a.IsLinkLocalUnicast() && !a.IsLoopback():
 		fault = "Local is not a unicast address"
 	case r.Peer.IsValid() && r.Peer.Addr().Is4() != a.Is4():
 		fault = "Local and Peer are of different families"
@@ -115,6 +118,9 @@ func (r Rule) value() steerRule {
 	v := steerRule{
 		Base: uint32(r.Base), Queues: uint32(r.Queues), MaxFrame: uint32(min(r.MaxFrame, math.MaxInt32)),
 		Vlan: r.VLAN, Mac: r.MAC,
+	}
+	if r.Local.Addr().IsUnspecified() {
+		v.Wildcard = 1
 	}
 	if r.Peer.IsValid() {
 		v.Connected, v.PeerPort = 1, r.Peer.Port()

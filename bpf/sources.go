@@ -8,11 +8,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// MaxSources is how many prefixes all VLANs together may have.
+const MaxSources = 1 << 16
+
 const (
-	maxSources = 1 << 16 // prefixes of all VLANs together
 	// The map allocates on demand. It has room for an old and a new set at
 	// once, and for passAll on every VLAN.
-	sourceEntries = 2*maxSources + 2*(maxVLAN+1)
+	sourceEntries = 2*MaxSources + 2*(maxVLAN+1)
 )
 
 var passAll = map[netip.Prefix]bool{
@@ -25,10 +27,10 @@ var passAll = map[netip.Prefix]bool{
 // kernel, and no match means true. A source that both the old and the new set
 // refuse is refused throughout the call.
 //
-// If all VLANs together would have over 65,536 prefixes, the kernel gets all of
+// If all VLANs together would have over MaxSources prefixes, the kernel gets all of
 // this VLAN's frames until a set fits. That is no error.
 func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	return p.locked("set sources", func() error {
+	return p.under(&p.sourcesMu, "set sources", func() error {
 		if vlan > maxVLAN {
 			return fmt.Errorf("VLAN %d: %w", vlan, unix.EINVAL)
 		}
@@ -43,7 +45,7 @@ func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error 
 				total += len(set)
 			}
 		}
-		if total > maxSources && len(verdicts) > 0 {
+		if total > MaxSources && len(verdicts) > 0 {
 			verdicts = passAll
 		}
 		if err := p.replaceSources(vlan, verdicts); err != nil {

@@ -67,7 +67,7 @@ func TestSetThatDoesNotFitPassesEverything(t *testing.T) {
 	p := loaded(t, rule(local4, 0), rule(local6, 0))
 	set := map[netip.Prefix]bool{}
 	addr := netip.MustParseAddr("198.19.0.0")
-	for range maxSources {
+	for range MaxSources {
 		set[netip.PrefixFrom(addr, 32)] = false
 		addr = addr.Next()
 	}

@@ -36,7 +36,8 @@ struct rule {
 	__u16 peer_port;
 	__u16 vlan; // whose sources apply
 	__u8 mac[ETH_ALEN];
-	__u16 connected;
+	__u8 connected;
+	__u8 wildcard; // its key's address is zero, and stands for those in locals
 };
 
 struct source_key {
@@ -55,6 +56,14 @@ struct {
 } rules SEC(".maps");
 
 // The loader sizes the other maps.
+
+// The host's addresses, by the rule's VLAN and with port zero.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct rule_key);
+	__type(value, __u8); // nonzero: also in a frame that has lost its tag
+} locals SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
@@ -172,6 +181,23 @@ static __always_inline int matches(const struct rule *r, const struct datagram *
 				 peer[1] == from[1] && peer[2] == from[2] && peer[3] == from[3]);
 }
 
+// find returns the rule for the datagram's own address, or else a wildcard's.
+static __always_inline const struct rule *find(const struct datagram *d)
+{
+	const struct rule *r = lookup(&rules, &d->to, sizeof(d->to));
+	struct rule_key key = {.port = d->to.port, .vlan = d->to.vlan, .ipv6 = d->to.ipv6};
+
+	if (!r)
+		r = lookup(&rules, &key, sizeof(key));
+	if (!r || !r->wildcard)
+		return r;
+	key = d->to;
+	key.port = 0;
+	key.vlan = r->vlan;
+	const __u8 *untagged_too = lookup(&locals, &key, sizeof(key));
+	return untagged_too && (*untagged_too || r->vlan == d->to.vlan) ? r : NULL;
+}
+
 static __always_inline int redirected(struct xdp_md *ctx)
 {
 	__u32 len = bpf_xdp_get_buff_len(ctx);
@@ -192,7 +218,7 @@ static __always_inline int redirected(struct xdp_md *ctx)
 		return 0;
 	}
 
-	const struct rule *r = lookup(&rules, &d.to, sizeof(d.to));
+	const struct rule *r = find(&d);
 	__u32 queue = ctx->rx_queue_index;
 	if (!r || queue >= r->queues || len > r->max_frame || !matches(r, &d))
 		return 0;

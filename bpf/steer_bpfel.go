@@ -22,7 +22,8 @@ type steerRule struct {
 	PeerPort  uint16
 	Vlan      uint16
 	Mac       [6]uint8
-	Connected uint16
+	Connected uint8
+	Wildcard  uint8
 }
 
 type steerRuleKey struct {
@@ -46,6 +47,7 @@ type steerSourceKey struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	steerMapCounters = "counters"
+	steerMapLocals   = "locals"
 	steerMapRules    = "rules"
 	steerMapSockets  = "sockets"
 	steerMapSources  = "sources"
@@ -102,6 +104,7 @@ type steerProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerMapSpecs struct {
 	Counters *ebpf.MapSpec `ebpf:"counters"`
+	Locals   *ebpf.MapSpec `ebpf:"locals"`
 	Rules    *ebpf.MapSpec `ebpf:"rules"`
 	Sockets  *ebpf.MapSpec `ebpf:"sockets"`
 	Sources  *ebpf.MapSpec `ebpf:"sources"`
@@ -134,6 +137,7 @@ func (o *steerObjects) Close() error {
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerMaps struct {
 	Counters *ebpf.Map `ebpf:"counters"`
+	Locals   *ebpf.Map `ebpf:"locals"`
 	Rules    *ebpf.Map `ebpf:"rules"`
 	Sockets  *ebpf.Map `ebpf:"sockets"`
 	Sources  *ebpf.Map `ebpf:"sources"`
@@ -142,6 +146,7 @@ type steerMaps struct {
 func (m *steerMaps) Close() error {
 	return _SteerClose(
 		m.Counters,
+		m.Locals,
 		m.Rules,
 		m.Sockets,
 		m.Sources,

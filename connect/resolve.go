@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -17,10 +20,15 @@ const maxAddrsPerEpoch = 1024 // a local route can make any number of addresses 
 var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // Resolve makes the kernel look for the next hop of an Unresolved path, which
-// sending through a kernel socket would do too. It needs CAP_NET_ADMIN.
+// sending through a kernel socket would do too. It does not wait, and it needs
+// CAP_NET_ADMIN.
 func (t *Table) Resolve(p *Path) { t.host.Resolve(p.Interface, p.NextHop) }
 
 func (t *Table) renew(p *Path, peer netip.AddrPort) {
+	if t.closed {
+		*p = Path{key: p.key, Err: os.ErrClosed}
+		return
+	}
 	// Bad news is acted on only once every event so far is in: a send right
 	// after a link came up must not fail.
 	t.host.Sync()
@@ -71,11 +79,11 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	}
 	mac, known, watch := t.host.Neighbour(link.Index, route.NextHop)
 	p.neighbour, p.NextHop, p.Unresolved = watch, route.NextHop, !known
-	if !known || link.Index != t.fast || route.Special || t.host.Protected(dst) ||
+	if !known || t.fast[link.Index] == 0 || route.Special || t.host.Protected(dst) ||
 		!route.Src.IsValid() || t.kind(route.Src, link.Index) != unix.RTN_LOCAL {
 		return nil
 	}
-	p.Direct = t.maxFrame
+	p.Direct = t.fast[link.Index]
 	p.flow = packet.Flow{
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: t.ttl(route, link),
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: netip.AddrPortFrom(dst, 0),
@@ -155,7 +163,7 @@ func (t *Table) kind(addr netip.Addr, scope int) uint8 {
 
 // explain names a link that is down, as that is what took its routes away.
 func (t *Table) explain(err error, dst netip.Addr, p *Path) error {
-	for _, index := range []int{p.Scope, p.Interface, t.fast, t.cfg.Interface} {
+	for _, index := range slices.AppendSeq([]int{p.Scope, p.Interface, t.cfg.Interface}, maps.Keys(t.fast)) {
 		if index == 0 {
 			continue
 		}

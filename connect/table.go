@@ -4,6 +4,7 @@
 package connect
 
 import (
+	"context"
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/host"
@@ -28,11 +29,11 @@ type Config struct {
 
 // Table is a bounded cache of paths. It has one user at a time.
 type Table struct {
-	cfg      Config
-	host     *host.Host
-	fast     int // the index of the interface with the fast path
-	maxFrame int
-	ownZone  int // the interface of cfg.Local's zone, which a new name does not change
+	cfg     Config
+	host    *host.Host
+	fast    map[int]int // the longest frame, by the index of each interface with the fast path
+	closed  bool
+	ownZone int // the interface of cfg.Local's zone, which a new name does not change
 
 	paths map[key]*Path
 	clock []*Path // the same, for eviction
@@ -55,11 +56,11 @@ type key struct {
 
 // Open returns a Table for the network namespace of the calling thread.
 func Open(cfg Config) (*Table, error) {
-	h, err := host.Open()
+	h, err := host.Open(context.Background())
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{host: h}
+	t := &Table{host: h, fast: map[int]int{}}
 	t.Reset(cfg)
 	return t, nil
 }
@@ -68,7 +69,7 @@ func Open(cfg Config) (*Table, error) {
 // fast path stays.
 func (t *Table) Reset(cfg Config) {
 	*t = Table{
-		cfg: cfg, host: t.host, fast: t.fast, maxFrame: t.maxFrame,
+		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
 		paths: map[key]*Path{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
 	}
 	if zone := cfg.Local.Addr().Zone(); zone != "" {
@@ -79,14 +80,37 @@ func (t *Table) Reset(cfg Config) {
 	t.newEpoch()
 }
 
-// Close releases the table's netlink sockets.
-func (t *Table) Close() { t.host.Close() }
+// Close releases the table's netlink sockets. Paths then have the error
+// [os.ErrClosed], and another Close does nothing.
+func (t *Table) Close() {
+	if !t.closed {
+		t.closed = true
+		t.forgetRoutes()
+		t.host.Close()
+	}
+}
 
 // SetFastPath makes paths through the interface with this index Direct, for
-// frames of up to maxFrame bytes. Index 0 ends that.
+// frames of up to maxFrame bytes, and those through any other not. Index 0 ends that.
 func (t *Table) SetFastPath(index, maxFrame int) {
-	t.fast, t.maxFrame = index, maxFrame
-	t.host.Epoch.Add(1)
+	clear(t.fast)
+	t.AddFastPath(index, maxFrame)
+}
+
+// AddFastPath is SetFastPath that leaves other interfaces as they are. A maxFrame
+// of 0 ends it for this one.
+func (t *Table) AddFastPath(index, maxFrame int) {
+	if t.fast[index] = maxFrame; index == 0 || maxFrame <= 0 {
+		delete(t.fast, index)
+	}
+	t.forgetRoutes()
+}
+
+// forgetRoutes makes every path stale, and leaves the host's other tables alone.
+func (t *Table) forgetRoutes() {
+	for _, p := range t.clock {
+		p.settled, p.route = false, host.Watch{}
+	}
 }
 
 // Lookup returns the path to peer from local, which may be zero. Neither is

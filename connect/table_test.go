@@ -1,7 +1,9 @@
 package connect
 
 import (
+	"errors"
 	"net/netip"
+	"os"
 	"testing"
 
 	"github.com/gopacket/gopacket"
@@ -70,4 +72,18 @@ func TestRenewingAPathAllocatesNothing(t *testing.T) {
 	if n := testing.AllocsPerRun(100, renew); n > 0 {
 		t.Fatalf("%v allocations for each lookup", n)
 	}
+}
+
+func TestSecondCloseLeavesOtherTablesAlone(t *testing.T) {
+	table, p := open(t, nettest.IPv4)
+	peer := nettest.IPv4.Addr(p.B, 9)
+	other := nettest.In(t, p.A.Host, func() (*Table, error) { return Open(Config{Local: nettest.IPv4.Addr(p.A, 8)}) })
+	nettest.Check(t, other.Lookup(peer, netip.Addr{}).Err)
+	other.Close()
+	other.Close()
+	if err := other.Lookup(peer, netip.Addr{}).Err; !errors.Is(err, os.ErrClosed) {
+		t.Errorf("a closed table gives %v", err)
+	}
+	table.Resolve(table.Lookup(peer, netip.Addr{}))
+	nettest.Until(t, "the next hop is known", func() bool { return table.Lookup(peer, netip.Addr{}).Direct > 0 })
 }

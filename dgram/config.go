@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"syscall"
 	"time"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
 // Config opens endpoints. The zero value works.
@@ -14,8 +16,9 @@ type Config struct {
 	Path Path
 	// Interface is the name or altname of the interface for the fast path, for
 	// multicast, and for link-local addresses without a zone. The default is
-	// that of the route (Dial) or of the address (Listen). A wildcard Listen
-	// has no default and takes the kernel path.
+	// that of the route (Dial) or of the address (Listen), and under PathAuto it
+	// follows them. A wildcard Listen has no default, and takes the kernel path
+	// until Endpoint.Attach.
 	Interface string
 	// LocalAddr is the address and port that Dial binds. Either may be zero.
 	LocalAddr netip.AddrPort
@@ -42,17 +45,19 @@ type Config struct {
 	// kernel socket gets what arrives on the others. 0 means all.
 	Queues int
 	// RxRing is how many frames may wait unread on each queue, a power of two
-	// from 64 to 65536. 0 means 2048, and less with many queues or little
-	// lockable memory; on an interface that has endpoints, what the first of
+	// from 64 to 65536. 0 means 2048, and less with many queues, many Endpoints
+	// or little memory; on an interface that has endpoints, what the first of
 	// them got. It also sizes the kernel socket's receive buffer.
 	RxRing int
 	// TxRing is how many frames may be queued or in flight, a power of two from
-	// 64 to 65536. 0 means 256, or what the interface's first endpoint got.
+	// 64 to 65536. 0 means 256, and less with many Endpoints; or what the
+	// interface's first endpoint got.
 	TxRing int
 	// Endpoints is how many endpoints like this one the interface has room for,
 	// up to 1024. The first endpoint on an interface fixes that room, Queues
 	// and the mode for the others. 0 means 8, and fewer with little lockable
-	// memory.
+	// memory. Sizes that would lock over half of the host's or the cgroup's memory
+	// are refused with ENOMEM.
 	Endpoints int
 	// NoZeroCopy keeps to copy mode on a driver that offers zero-copy.
 	NoZeroCopy bool
@@ -89,10 +94,7 @@ const (
 )
 
 // invalid is an EINVAL that says what to do instead.
-type invalid string
-
-func (e invalid) Error() string { return string(e) }
-func (invalid) Unwrap() error   { return syscall.EINVAL }
+func invalid(text string) error { return advice.New(text, syscall.EINVAL) }
 
 func (c Config) check() error {
 	ring := func(n int) bool { return n == 0 || n >= minRing && n <= maxRing && n&(n-1) == 0 }

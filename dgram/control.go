@@ -1,11 +1,5 @@
 package dgram
 
-import (
-	"syscall"
-
-	"github.com/xdpfab/xdpfab/internal/advice"
-)
-
 // Control calls fn with the descriptor of the endpoint's kernel UDP socket, to
 // get or set socket options. An option affects only the datagrams that the kernel
 // carries, never those on the fast path.
@@ -14,11 +8,7 @@ import (
 // read, write, connect or close the socket, nor call the endpoint's methods.
 func (e *Endpoint) Control(fn func(fd uintptr)) error {
 	if fn == nil {
-		return e.fail("raw-control", advice.New("Control got a nil function: pass one that takes the descriptor", syscall.EINVAL))
+		return e.fail("raw-control", invalid("Control got a nil function: pass one that takes the descriptor"))
 	}
-	raw, err := e.groups.(syscall.Conn).SyscallConn()
-	if err == nil {
-		err = raw.Control(fn)
-	}
-	return e.fail("raw-control", err)
+	return e.fail("raw-control", e.base.Control(fn))
 }

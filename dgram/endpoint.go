@@ -23,15 +23,20 @@ import (
 // and bypass the fast path.
 type Endpoint struct {
 	c       carrier.Carrier
-	groups  groups
+	base    base
 	network string
 	linger  time.Duration
+	header  int   // what framing takes of each packet
 	levels  Flags // the completion levels that it offers
 }
 
-// groups is the part of the innermost carrier that no layer wraps.
-type groups interface {
+// base is the part of the innermost carrier that no layer wraps.
+type base interface {
 	SetMembership(group netip.Addr, iface string, member bool) error
+	Control(fn func(fd uintptr)) error
+	Attach(ctx context.Context, iface string) error
+	Attachments() []carrier.Info
+	AwaitChange(ctx context.Context, differs func() bool) error
 }
 
 var (
@@ -49,12 +54,12 @@ func (e *Endpoint) Connect(ctx context.Context, peer netip.AddrPort) error {
 // on the named interface. An empty name means Config.Interface, or else the
 // interface of the group's route. The kernel socket carries group traffic.
 func (e *Endpoint) JoinGroup(group netip.Addr, iface string) error {
-	return e.wrap("join", netip.AddrPortFrom(group, 0), e.groups.SetMembership(group, iface, true))
+	return e.wrap("join", netip.AddrPortFrom(group, 0), e.base.SetMembership(group, iface, true))
 }
 
 // LeaveGroup undoes JoinGroup.
 func (e *Endpoint) LeaveGroup(group netip.Addr, iface string) error {
-	return e.wrap("leave", netip.AddrPortFrom(group, 0), e.groups.SetMembership(group, iface, false))
+	return e.wrap("leave", netip.AddrPortFrom(group, 0), e.base.SetMembership(group, iface, false))
 }
 
 // CloseWrite flushes and waits, within the write deadline, until every accepted
@@ -96,19 +101,6 @@ func (e *Endpoint) SetReadDeadline(t time.Time) error { return e.fail("set", e.c
 // SetWriteDeadline bounds every Send and Write, and CloseWrite, also those now
 // blocked.
 func (e *Endpoint) SetWriteDeadline(t time.Time) error { return e.fail("set", e.c.SetWriteDeadline(t)) }
-
-// Info says how the endpoint runs at this moment.
-func (e *Endpoint) Info() Info {
-	i := e.c.Info()
-	info := Info{
-		Path: PathKernel, Reason: i.Reason, Interface: i.Interface,
-		Native: i.Native, ZeroCopy: i.ZeroCopy, Queues: i.Queues, MaxPayload: i.MaxPayload,
-	}
-	if i.XDP {
-		info.Path = PathXDP
-	}
-	return info
-}
 
 // Stats returns the counters. They stay readable after Close.
 func (e *Endpoint) Stats() Stats { return Stats(e.c.Stats()) }

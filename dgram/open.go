@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
 
 // Dial returns an endpoint connected to address, with the zero Config. The
@@ -74,12 +75,12 @@ func (c Config) open(ctx context.Context, network string, local, peer netip.Addr
 		if err != nil {
 			return nil, err
 		}
-		e.groups = conn
+		e.base = conn
 		return c.captured(conn)
 	}
 	var err error
 	if c.Framed {
-		e.levels = allLevels
+		e.levels, e.header = allLevels, wire.HeaderSize
 		e.c, err = c.framed(ctx, opts, plain)
 	} else {
 		e.c, err = plain(opts)

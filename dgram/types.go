@@ -101,9 +101,10 @@ type Completion struct {
 
 // Info says how an endpoint runs at this moment.
 type Info struct {
-	// Path is PathXDP or PathKernel.
+	// Path is PathXDP while the rings can carry the endpoint's ordinary traffic
+	// both ways, and otherwise PathKernel, whatever Config.Path is.
 	Path Path
-	// Reason says why the endpoint has less than the best mode: the kernel and
+	// Reason says, in one line, why the endpoint has less than the best mode: the kernel and
 	// not AF_XDP, generic and not native, copy and not zero-copy.
 	Reason string
 	// Interface is the one in use, or empty if the endpoint has none.

@@ -71,7 +71,7 @@ var patients = map[string]patient{
 	"no CAP_BPF":      {limit: func(p *process) { p.asNobody(networkCaps[:2]...) }, path: "kernel", check: "capabilities", status: doctor.Fail},
 	"usual memlock":   {limit: withMemlock("8192"), path: "xdp", check: "memlock", status: doctor.Warn},
 	"tiny memlock":    {limit: withMemlock("64"), path: "kernel", check: "memlock", status: doctor.Fail},
-	"down":            {script: "ip link set veth0 down", path: "xdp", check: "link", status: doctor.Warn, mendable: true},
+	"down":            {script: "ip link set veth0 down", path: "kernel", check: "link", status: doctor.Fail, mendable: true},
 	"bridge port":     {script: "ip link add br0 type bridge; ip link set veth0 master br0", path: "kernel", check: "driver", status: doctor.Fail},
 	"lo":              {iface: "lo", path: "kernel", check: "driver", status: doctor.Fail},
 	"foreign program": {spoil: foreignProgram(unix.XDP_FLAGS_DRV_MODE), path: "kernel", check: "program", status: doctor.Fail, mendable: true},
@@ -88,7 +88,7 @@ var patients = map[string]patient{
 	},
 	"rp_filter with rules": {
 		script: "ip rule add fwmark 1 table 7; echo 1 >/proc/sys/net/ipv4/conf/veth0/rp_filter",
-		path:   "xdp", check: "sources", status: doctor.Warn, mendable: true,
+		path:   "kernel", check: "sources", status: doctor.Fail, mendable: true,
 	},
 }
 

@@ -1,5 +1,3 @@
-// Package carrier moves an endpoint's datagrams: over AF_XDP with a kernel
-// socket as its companion, or over that socket alone.
 package carrier
 
 import (

@@ -2,13 +2,15 @@ package carrier
 
 import (
 	"fmt"
+	"math"
 	"net"
 	"os"
-	"slices"
 	"time"
-
-	"github.com/xdpfab/xdpfab/internal/cq"
 )
+
+// abortWait is the longest that Abort waits for the program to be detached. That
+// takes about 40 ms, unless somebody holds the RTNL lock.
+const abortWait = 100 * time.Millisecond
 
 func (c *Conn) CloseWrite() error {
 	c.q.Lock()
@@ -23,7 +25,7 @@ func (c *Conn) CloseWrite() error {
 		switch {
 		case c.closing.Load():
 			return net.ErrClosed
-		case c.writeBy.passed():
+		case c.writeBy.Passed():
 			return os.ErrDeadlineExceeded
 		}
 		return nil
@@ -43,38 +45,16 @@ func (c *Conn) Close(linger time.Duration) error {
 		return fmt.Errorf("%w: datagrams were still waiting for the link after Config.Linger", os.ErrDeadlineExceeded)
 	})
 	c.q.Unlock()
-	c.released.Do(c.release)
+	c.release(math.MaxInt64)
 	return err
 }
 
 // Abort also cuts short a Close that lingers.
 func (c *Conn) Abort() error {
 	first := c.beginClose()
-	c.released.Do(c.release)
+	c.release(abortWait)
 	if !first {
 		return net.ErrClosed
-	}
-	return nil
-}
-
-// drain waits until all that was accepted has left or failed, or until giveUp says
-// otherwise. The queue's lock is held.
-func (c *Conn) drain(giveUp func() error) error {
-	before := c.q.Stats()
-	for wait := (waiter{}); ; wait.pause(c.q) {
-		if c.noteOutages(); c.q.Drained() {
-			break
-		}
-		if err := giveUp(); err != nil {
-			return err
-		}
-	}
-	after := c.q.Stats()
-	if n := after.Failed + after.Unconfirmed - before.Failed - before.Unconfirmed; n > 0 {
-		return fmt.Errorf("%d queued datagrams failed, as their completions say: %w", n, c.q.LastError())
-	}
-	if after.Stalls != before.Stalls {
-		return fmt.Errorf("datagrams that count as transmitted have not left: %w", c.q.LastError())
 	}
 	return nil
 }
@@ -84,47 +64,53 @@ func (c *Conn) beginClose() bool {
 	if c.closing.Swap(true) {
 		return false
 	}
-	c.q.Lock() // so that loseLink cannot have the last word
+	c.receiver.shut()
+	c.q.Lock()
 	defer c.q.Unlock()
-	c.in.fail(net.ErrClosed)
 	c.refuse(net.ErrClosed)
 	return true
 }
 
-// release also undoes an Open that got only part of the way.
-func (c *Conn) release() {
-	c.q.Lock()
-	c.refuse(net.ErrClosed)
-	c.q.Abort(cq.ErrAborted)
-	if c.table != nil {
-		c.info.MaxPayload = c.limit(c.peer)
-		c.table.Close()
-		c.table = nil
+// release also undoes an Open that got only part of the way. Where the endpoint was
+// the last on an interface, it waits that long for the program to be detached.
+func (c *Conn) release(patience time.Duration) {
+	var detached []<-chan struct{}
+	c.released.Do(func() {
+		// The port must not be steered to us once another socket can have it.
+		held := c.selector.stop()
+		c.sender.close()
+		c.stopICMP()
+		c.receiver.close()
+		for _, a := range held {
+			if done := a.release(&c.receiver); done != nil {
+				detached = append(detached, done)
+			}
+		}
+		c.binding.close()
+		c.cq.Close()
+	})
+	for _, done := range detached {
+		select {
+		case <-done:
+		case <-time.After(patience):
+		}
 	}
-	c.q.Unlock()
-
-	for _, stop := range slices.Backward(c.stops) {
-		stop()
-	}
-	c.in.close()
-	// The port must not be steered to us once another socket can have it.
-	c.endLease()
-	if c.socket != nil {
-		c.socket.Close()
-	}
-	c.host.Close()
-	c.cq.Close()
 }
 
-// endLease follows the queue's dropping of the ring. Memory that a Loan still
-// holds is released when it returns.
-func (c *Conn) endLease() {
-	c.steerMu.Lock()
-	defer c.steerMu.Unlock()
-	if c.lease == nil || c.leaseEnded {
-		return
+func (c *Conn) SetReadDeadline(t time.Time) error {
+	if c.closing.Load() {
+		return net.ErrClosed
 	}
-	c.leaseEnded = true
-	_ = c.lease.Steer([6]byte{}, nil, c.addrs.Load().peer)
-	c.in.retireRings(c.lease.Release)
+	if c.readBy.Set(t); c.readBy.Passed() {
+		c.wake()
+	}
+	return nil
+}
+
+func (c *Conn) SetWriteDeadline(t time.Time) error {
+	if c.closing.Load() {
+		return net.ErrClosed
+	}
+	c.writeBy.Set(t) // blocked senders look every millisecond
+	return nil
 }

@@ -2,12 +2,12 @@ package carrier_test
 
 import (
 	"net/netip"
+	"reflect"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/carrier"
-	"github.com/xdpfab/xdpfab/internal/companion"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -52,12 +52,10 @@ func onMemory(b *testing.B) (*dgram.Endpoint, *fastpath.Receiver) {
 	p := nettest.Pair(b, testenv.Options{})
 	config := dgram.Config{Path: dgram.PathXDP, RxRing: frames, TxRing: frames}
 	e := dgramtest.Dial(b, p.A.Host, config, nettest.IPv4.Addr(p.B, 9))
-	raw, err := companion.Of(e)
-	nettest.Check(b, err)
-	lease := carrier.Intercept(raw, func(l *fastpath.Lease) batch.Device {
-		return instant{l.TX.Device, l.RX[0].UMEM().Completion}
+	lease := carrier.Intercept(reflect.ValueOf(e), func(l *fastpath.Lease) batch.Device {
+		return instant{l.TX.Device, l.RX()[0].UMEM().Completion}
 	})
-	return e, lease.RX[0]
+	return e, lease.RX()[0]
 }
 
 func sentOnRing(b *testing.B, e *dgram.Endpoint, want int) {

@@ -10,10 +10,17 @@ import (
 )
 
 // socketFeed reads the kernel socket.
-type socketFeed struct{ *udp.Reader }
+type socketFeed struct {
+	*udp.Reader
+	others *sourceList
+}
 
-func (f socketFeed) read(ms []Message) int { return f.Read(ms) }
-func (f socketFeed) done() bool            { return f.Buffered() }
+func (f socketFeed) read(ms []Message) int {
+	f.Fixed = len(*f.others.polled.Load()) > 0
+	return f.Read(ms)
+}
+
+func (f socketFeed) done() bool { return f.Buffered() }
 
 // ringFeed reads an RX ring. Entries stay in the ring while they are lent, so
 // that they count against the endpoint's quota.
@@ -33,9 +40,20 @@ type ringFeed struct {
 const maxJoined = 64 << 10
 
 func (f *ringFeed) read(ms []Message) int {
-	if f.end-f.next < uint32(len(ms)) {
-		f.end = f.ring.Produced()
+	if f.end-f.next >= uint32(len(ms)) {
+		// If all of those are invalid, later frames may have used up their wakeup.
+		if n := f.parse(ms); n > 0 {
+			return n
+		}
 	}
+	if f.end = f.ring.Produced(); f.end == f.next {
+		return 0
+	}
+	return f.parse(ms)
+}
+
+// parse fills ms from the entries before end.
+func (f *ringFeed) parse(ms []Message) int {
 	f.joined = f.joined[:0]
 	n := packet.ParseRun(ms, f.mem, f.ring.Span(f.next, f.end))
 	f.next += uint32(n)

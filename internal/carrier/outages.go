@@ -35,18 +35,18 @@ func (o *outages) watch(h *host.Host, index int) {
 
 // noteOutages fails what is queued for a link that has gone down, even if it is
 // up again. The queue's lock is held.
-func (c *Conn) noteOutages() {
-	o := &c.outages
+func (s *sender) noteOutages() {
+	o := &s.outages
 	if o.epoch.Holds() {
 		return
 	}
-	o.epoch = host.NewWatch(&c.host.Epoch)
+	o.epoch = host.NewWatch(&s.b.host.Epoch)
 	living := o.links[:0]
 	for _, l := range o.links {
 		ended := l.life.Ended.Load()
 		if n := l.life.Outages.Load(); n != l.seen {
 			l.seen = n
-			c.q.Withdraw(l.index, errLinkDown)
+			s.q.Withdraw(l.index, errLinkDown)
 		}
 		if !ended {
 			living = append(living, l)

@@ -1,10 +1,12 @@
 package carrier
 
 import (
-	"net/netip"
+	"net"
 	"os"
 	"sync/atomic"
 	"time"
+
+	"github.com/xdpfab/xdpfab/internal/deadline"
 )
 
 const (
@@ -17,14 +19,16 @@ const (
 	// clockSpin is how many looks at the rings go with one at the clock.
 	clockSpin = 32
 
-	kernelBuffers, companionBuffers = 32, 8
+	firstBuffers = 8
 )
 
 // receiver takes turns among an endpoint's sources.
 type receiver struct {
-	conn   *Conn
-	rings  []*source
-	socket source
+	sourceList
+	sleeper
+	b         *binding
+	flush     func() // runs before a wait
+	companion source
 
 	turn       atomic.Uint32
 	socketBusy atomic.Bool // it had something at its last turn
@@ -32,33 +36,28 @@ type receiver struct {
 	invalid    atomic.Uint64
 	forfeited  atomic.Uint64
 
-	by     deadline
-	broken atomic.Pointer[error]
-	sleeper
+	readBy deadline.Deadline
+	icmp   icmpErrors
+	isShut atomic.Bool
+	ended  atomic.Pointer[error] // what follows the last datagram
 }
 
-func (r *receiver) open(c *Conn) error {
-	r.conn = c
-	var fds []int
-	buffers := kernelBuffers
-	if c.lease != nil {
-		buffers = companionBuffers
-		for _, rx := range c.lease.RX {
-			fds = append(fds, rx.FD)
-			r.rings = append(r.rings, &source{in: r, feed: &ringFeed{
-				ring: rx.Ring, mem: rx.Mem, refill: rx.Refill, virtual: c.lease.Virtual, invalid: &r.invalid,
-				zone: func(a netip.Addr) netip.Addr { return c.zone(a, c.link.Index) },
-			}})
-		}
-	}
-	local, _ := c.Addrs()
-	r.socket.in, r.socket.kernel = r, true
-	r.socket.feed = socketFeed{c.socket.NewReader(buffers, local.Addr(), c.zone)}
-	return c.socket.Control(func(fd int) error { return r.sleeper.open(r, append(fds, fd)) })
+func (r *receiver) init(b *binding, flush func()) {
+	r.b, r.flush, r.readBy.OnPass = b, flush, r.wake
+	r.polled.Store(new([]*source))
+	r.companion.in, r.companion.kernel, r.companion.fd = r, true, -1
 }
 
-func (c *Conn) Receive(limit int) (Loan, error) {
-	r := &c.in
+func (r *receiver) open() error {
+	local, _ := r.b.Addrs()
+	r.companion.feed = socketFeed{r.b.socket.NewReader(firstBuffers, local.Addr(), r.b.zone), &r.sourceList}
+	return r.b.socket.Control(func(fd int) error {
+		r.companion.fd = fd
+		return r.sleeper.open(r, fd)
+	})
+}
+
+func (r *receiver) Receive(limit int) (Loan, error) {
 	limit = min(limit, maxLoan)
 	if err := r.trouble(); err != nil {
 		return nil, err
@@ -69,7 +68,7 @@ func (c *Conn) Receive(limit int) (Loan, error) {
 	}
 	s := r.poll(limit, turn, turn%socketTurn == 0)
 	if s == nil {
-		c.Flush()
+		r.flush()
 		s = r.spin(limit, turn)
 	}
 	if s != nil {
@@ -84,34 +83,41 @@ func (c *Conn) Receive(limit int) (Loan, error) {
 
 // trouble returns why a receive should end now.
 func (r *receiver) trouble() error {
-	if err := r.broken.Load(); err != nil {
-		return *err
-	}
-	if r.by.passed() {
+	switch {
+	case r.isShut.Load():
+		return net.ErrClosed
+	case r.readBy.Passed():
+		if ended := r.ended.Load(); ended != nil && len(*r.polled.Load()) == 0 {
+			return *ended
+		}
 		return os.ErrDeadlineExceeded
 	}
-	return r.conn.takeICMP()
+	return r.icmp.take()
 }
 
 // poll looks at every ring, and at the socket if it is due. Whichever comes
 // first changes with the turn.
 func (r *receiver) poll(limit int, turn uint32, socketDue bool) *source {
-	if len(r.rings) == 0 || socketDue || turn&1 == 0 && r.socketBusy.Load() {
+	rings := *r.polled.Load()
+	if len(rings) == 0 {
+		return r.pollSocket(limit, false)
+	}
+	if socketDue || turn&1 == 0 && r.socketBusy.Load() {
 		if s := r.pollSocket(limit, false); s != nil {
 			return s
 		}
 	}
-	s := r.pollRings(limit, turn/2, false)
+	s := pollEach(rings, limit, turn/2, false)
 	if s == nil && r.socketBusy.Load() {
 		return r.pollSocket(limit, false)
 	}
 	return s
 }
 
-func (r *receiver) pollRings(limit int, first uint32, sleeper bool) *source {
-	n := uint32(len(r.rings))
+func pollEach(sources []*source, limit int, first uint32, sleeper bool) *source {
+	n := uint32(len(sources))
 	for i := range n {
-		if s := r.rings[(first+i)%n]; s.take(limit, sleeper) {
+		if s := sources[(first+i)%n]; s.take(limit, sleeper) {
 			return s
 		}
 	}
@@ -119,19 +125,19 @@ func (r *receiver) pollRings(limit int, first uint32, sleeper bool) *source {
 }
 
 func (r *receiver) pollSocket(limit int, sleeper bool) *source {
-	got := r.socket.take(limit, sleeper)
-	if len(r.rings) > 0 && r.socketBusy.Load() != got {
+	got := r.companion.take(limit, sleeper)
+	if r.socketBusy.Load() != got {
 		r.socketBusy.Store(got)
 	}
 	if got {
-		return &r.socket
+		return &r.companion
 	}
 	return nil
 }
 
 // spin waits without sleeping, since waking costs tens of microseconds.
 func (r *receiver) spin(limit int, turn uint32) *source {
-	budget, misses := r.conn.opts.Spin, r.misses.Load()
+	budget, misses := r.b.opts.Spin, r.misses.Load()
 	if budget == 0 {
 		if misses >= spinMisses && misses%spinProbe != 0 {
 			r.misses.Store(misses + 1)
@@ -146,10 +152,10 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 			}
 			return s
 		}
-		if len(r.rings) > 0 && i%clockSpin != 0 {
+		if i%clockSpin != 0 && len(*r.polled.Load()) > 0 {
 			continue
 		}
-		if now()-start >= budget || r.broken.Load() != nil || r.by.passed() || r.conn.icmp.Load() != nil {
+		if now()-start >= budget || r.isShut.Load() || r.ended.Load() != nil || r.readBy.Passed() || r.icmp.pending.Load() != nil {
 			break
 		}
 	}
@@ -157,29 +163,24 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 	return nil
 }
 
-// fail ends every receive, now and later. net.ErrClosed is the last word.
-func (r *receiver) fail(err error) {
-	r.broken.Store(&err)
+// end makes receives fail with why once they have had all that has arrived. The
+// rings are retired already.
+func (r *receiver) end(why error) {
+	r.retire([]*source{&r.companion}, true, func() {})
+	r.ended.Store(&why)
 	r.wake()
 }
 
-// retireRings calls free when no ring is in use any more.
-func (r *receiver) retireRings(free func()) {
-	r.sources.forgetRings()
-	var left atomic.Int32
-	left.Store(int32(len(r.rings)) + 1)
-	release := func() {
-		if left.Add(-1) == 0 {
-			free()
-		}
-	}
-	for _, s := range r.rings {
-		s.retire(release)
-	}
-	release()
+// shut ends every receive, now and later.
+func (r *receiver) shut() {
+	r.isShut.Store(true)
+	r.wake()
 }
 
 func (r *receiver) close() {
+	r.shut()
+	r.readBy.Stop()
 	r.sleeper.close()
-	r.socket.retire(func() {})
+	r.companion.retire(func() {})
+	r.companion.awaitFree()
 }

@@ -1,12 +1,11 @@
 package carrier
 
 import (
-	"net/netip"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
 
@@ -17,84 +16,84 @@ const (
 	retryPause = 500 * time.Microsecond
 )
 
-func (c *Conn) Send(p []byte, flags Flags) (seq uint64, err error) {
-	c.q.Lock()
-	if c.plain(p, flags) {
-		seq = c.q.Put(c.path, p, batch.Options{More: flags&More != 0})
+func (s *sender) Send(p []byte, flags Flags) (seq uint64, err error) {
+	s.q.Lock()
+	if s.fitsRing(p, flags) {
+		seq = s.q.Put(s.path, p, batch.Options{More: flags&More != 0})
 	}
 	if seq == 0 {
-		seq, err = c.send(p, &Dest{}, flags)
+		seq, err = s.send(p, &Dest{}, flags)
 	}
-	c.q.Unlock()
+	s.q.Unlock()
 	return seq, err
 }
 
-// plain reports that p can go to the connected peer's ring with no more ado.
-func (c *Conn) plain(p []byte, flags Flags) bool {
-	return len(p) <= c.direct && flags&^(More|DontWait) == 0 && c.writeBy.get() == 0 && c.path.Current()
+// fitsRing reports that p can go to the connected peer's ring with no further check.
+func (s *sender) fitsRing(p []byte, flags Flags) bool {
+	return len(p) <= s.direct && flags&^(More|DontWait) == 0 && !s.writeBy.Passed() && s.path.Current()
 }
 
-func (c *Conn) SendTo(p []byte, to Dest, flags Flags) (uint64, error) {
-	c.q.Lock()
-	seq, err := c.send(p, &to, flags)
-	c.q.Unlock()
+func (s *sender) SendTo(p []byte, to Dest, flags Flags) (uint64, error) {
+	s.q.Lock()
+	seq, err := s.send(p, &to, flags)
+	s.q.Unlock()
 	return seq, err
 }
 
-func (c *Conn) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {
-	c.q.Lock()
-	defer c.q.Unlock()
+func (s *sender) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {
+	s.q.Lock()
+	defer s.q.Unlock()
 	for n < len(ps) {
-		if c.plain(ps[n], flags) {
-			if put := c.q.PutMore(c.path, ps[n:], c.direct); put > 0 {
-				n, last = n+put, c.q.Stats().Accepted
+		if s.fitsRing(ps[n], flags) {
+			if put := s.q.PutMore(s.path, ps[n:], s.direct); put > 0 {
+				n, last = n+put, s.q.Stats().Accepted
 				continue
 			}
-		} else if k := c.sendRun(ps[n:], flags); k > 0 {
-			n, last = n+k, c.q.Stats().Accepted
+		} else if k := s.sendRun(ps[n:], flags); k > 0 {
+			n, last = n+k, s.q.Stats().Accepted
 			continue
 		}
 		f := flags
 		if n < len(ps)-1 {
 			f |= More
 		}
-		seq, err := c.send(ps[n], &Dest{}, f)
+		seq, err := s.send(ps[n], &Dest{}, f)
 		if err != nil {
 			return n, last, err
 		}
 		n, last = n+1, seq
 	}
-	if flags&More == 0 && c.q.Pending() {
-		c.q.Flush()
+	if flags&More == 0 && s.q.Pending() {
+		s.q.Flush()
 	}
 	return n, last, nil
 }
 
-func (c *Conn) Flush() {
-	if c.q.Pending() {
-		c.q.Lock()
-		c.noteOutages()
-		c.q.Flush()
-		c.q.Unlock()
+func (s *sender) Flush() {
+	if s.q.Pending() {
+		s.q.Lock()
+		s.noteOutages()
+		s.q.Flush()
+		s.q.Unlock()
 	}
 }
 
 // send accepts p, waiting for room if it may. Whenever it fails it flushes.
-func (c *Conn) send(p []byte, to *Dest, flags Flags) (seq uint64, err error) {
-	reserve := flags&TransmitComplete != 0 && c.opts.Report == nil
-	for wait := (waiter{}); ; wait.pause(c.q) {
-		if err = c.sendable(flags); err != nil {
+func (s *sender) send(p []byte, to *Dest, flags Flags) (seq uint64, err error) {
+	reserve := flags&TransmitComplete != 0 && s.b.opts.Report == nil
+	for wait := (waiter{}); ; wait.pause(s.q) {
+		if err = s.sendable(flags); err != nil {
 			break
 		}
-		if reserve && !c.cq.Reserve() {
+		if reserve && !s.cq.Reserve() {
 			err = cq.ErrFull
 			break
 		}
-		if seq, err = c.accept(p, to, flags); seq != 0 {
+		if seq, err = s.accept(p, to, flags); seq != 0 {
 			return seq, nil
 		}
 		if reserve {
-			c.cq.Cancel()
+			s.cq.Cancel()
 		}
 		if err == nil && flags&DontWait != 0 {
 			err = cq.ErrAgain
@@ -103,116 +102,48 @@ func (c *Conn) send(p []byte, to *Dest, flags Flags) (seq uint64, err error) {
 			break
 		}
 	}
-	c.q.Flush()
+	s.q.Flush()
 	return 0, err
 }
 
-func (c *Conn) sendable(flags Flags) error {
+func (s *sender) sendable(flags Flags) error {
 	switch {
-	case c.refusal != nil:
-		return c.refusal
-	case c.writeBy.passed():
+	case s.refusal != nil:
+		return s.refusal
+	case s.writeBy.Passed():
 		return os.ErrDeadlineExceeded
 	case flags&AsSocket != 0:
-		return c.takeICMP()
+		return s.icmp.take()
 	}
 	return nil
 }
 
-// accept returns 0 and no error if there is no room.
-func (c *Conn) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
-	peer, err := c.destination(to.Peer)
-	if err != nil {
-		return 0, err
-	}
-	path := c.lookUp(peer, to.Local.Unmap())
-	o := batch.Options{ECN: to.ECN, More: flags&More != 0, Confirm: flags&TransmitComplete != 0}
-	asSocket, oversize := flags&AsSocket != 0, len(p) > path.MaxPayload
-	switch {
-	case path.Err != nil:
-		return 0, path.Err
-	case oversize && !asSocket:
-		return 0, errTooLong(len(p), path.MaxPayload)
-	case path.NoCarrier:
-		// A kernel socket would take it and say nothing.
-		return c.q.Reject(peer, o, errLinkDown), nil
-	case len(p) <= onRing(path):
-		// Without descriptors or privileges a TX socket cannot be replaced.
-		if seq := c.q.Put(path, p, o); seq != 0 || c.q.HasRing() {
-			return seq, nil
+// drain waits until all that was accepted has left or failed, or until giveUp says
+// otherwise. The queue's lock is held.
+func (s *sender) drain(giveUp func() error) error {
+	before := s.q.Stats()
+	for wait := (waiter{}); ; wait.pause(s.q) {
+		if s.noteOutages(); s.q.Drained() {
+			break
+		}
+		if err := giveUp(); err != nil {
+			return err
 		}
 	}
-	d := forSocket(path, p)
-	if asSocket && (oversize || !o.More) {
-		return c.q.Write(d, o)
+	after := s.q.Stats()
+	if n := after.Failed + after.Unconfirmed - before.Failed - before.Unconfirmed; n > 0 {
+		return fmt.Errorf("%d queued datagrams failed, as their completions say: %w", n, s.lastFailure)
 	}
-	return c.q.Post(d, o), nil
+	if after.Stalls != before.Stalls {
+		return fmt.Errorf("datagrams that count as transmitted have not left: %w", s.q.LastError())
+	}
+	return nil
 }
 
-// forSocket addresses p for the kernel socket.
-func forSocket(path *connect.Path, p []byte) batch.Datagram {
-	return batch.Datagram{
-		Data: p, Peer: path.Peer, Source: path.Source, Scope: path.Scope, Interface: path.Interface,
-		Unresolved: path.Unresolved, NextHop: path.NextHop,
-	}
-}
+// origin turns the monotonic clock into one word.
+var origin = time.Now()
 
-// onRing is the longest payload that path takes on the ring, or less than 0.
-func onRing(path *connect.Path) int {
-	if path.Direct == 0 {
-		return -1
-	}
-	return min(path.MaxPayload, path.Direct-path.HeaderLen())
-}
-
-func (c *Conn) destination(to netip.AddrPort) (netip.AddrPort, error) {
-	addr := to.Addr().Unmap()
-	switch {
-	case c.peer.IsValid():
-		if to == (netip.AddrPort{}) || to.Port() == c.peer.Port() && c.isPeer(addr) {
-			return c.peer, nil
-		}
-		return to, errOtherPeer
-	case to == netip.AddrPort{}:
-		return to, errNoPeer
-	case to.Port() == 0:
-		return to, errNoPort
-	case !addr.IsValid() || addr.IsUnspecified():
-		addr = c.thisHost(addr)
-	case !c.socket.Carries(addr):
-		return to, errFamily
-	}
-	return netip.AddrPortFrom(addr, to.Port()), nil
-}
-
-// thisHost is where the kernel sends a datagram for an unspecified address.
-func (c *Conn) thisHost(unspecified netip.Addr) netip.Addr {
-	bound, _ := c.Addrs()
-	loopback4 := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	switch own := bound.Addr(); {
-	case own.Is4() && !own.IsUnspecified() && !own.IsMulticast():
-		return own
-	case own.Is4(), unspecified.Is4() && c.socket.Carries(loopback4):
-		return loopback4
-	}
-	return netip.IPv6Loopback()
-}
-
-// lookUp is the only way to the table, so that c.path stays true.
-func (c *Conn) lookUp(peer netip.AddrPort, local netip.Addr) *connect.Path {
-	path := c.table.Lookup(peer, local)
-	// An outage that has ended must not claim the datagram that is about to be queued.
-	c.noteOutages()
-	c.outages.watch(c.host, path.Interface)
-	c.direct = -1
-	if peer == c.peer && !local.IsValid() && c.refusal == nil {
-		c.path, c.direct = path, onRing(path)
-	}
-	return path
-}
-
-// refuse fails all later sends.
-func (c *Conn) refuse(why error) { c.refusal, c.direct = why, -1 }
+func now() time.Duration { return time.Since(origin) }
 
 // waiter paces a caller that waits on the send queue.
 type waiter struct{ since time.Duration }

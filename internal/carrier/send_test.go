@@ -2,6 +2,7 @@ package carrier_test
 
 import (
 	"errors"
+	"reflect"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -9,7 +10,6 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/carrier"
-	"github.com/xdpfab/xdpfab/internal/companion"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
@@ -42,12 +42,10 @@ func TestSendsGoOnWithoutATXSocket(t *testing.T) {
 	to := nettest.IPv4.Addr(p.B, 9)
 	sink := nettest.ListenUDP(t, p.B.Host, to)
 	e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, to)
-	raw, err := companion.Of(e)
-	nettest.Check(t, err)
 	var mended atomic.Bool
-	carrier.Intercept(raw, func(l *fastpath.Lease) batch.Device { return unprivileged{l.TX.Device, &mended} })
+	carrier.Intercept(reflect.ValueOf(e), func(l *fastpath.Lease) batch.Device { return unprivileged{l.TX.Device, &mended} })
 
-	_, err = e.Send([]byte("failed"), 0)
+	_, err := e.Send([]byte("failed"), 0)
 	nettest.Check(t, err)
 	if c := dgramtest.Completions(t, e, 1)[0]; !errors.Is(c.Err, syscall.ENETDOWN) {
 		t.Fatalf("completion %+v, want ENETDOWN", c)

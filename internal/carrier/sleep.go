@@ -3,11 +3,10 @@ package carrier
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
+	"net"
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,17 +22,16 @@ type sleeper struct {
 	bell    *os.File   // an eventfd
 	sources watchList
 
-	// One receiver at a time waits for the gate. What ends its wait ends that of
-	// the next, or lets it in.
-	mu      sync.Mutex
-	looker  func(uintptr) bool // receiver.look, bound once
-	limit   int
-	found   *source
-	err     error
-	timerAt time.Duration
+	// One receiver at a time waits for the gate, and the others for mu. Whatever ends
+	// the first one's wait, the next looks for itself before it waits.
+	mu     sync.Mutex
+	looker func(uintptr) bool // receiver.look, bound once
+	limit  int
+	found  *source
+	err    error
 }
 
-func (s *sleeper) open(r *receiver, fds []int) (err error) {
+func (s *sleeper) open(r *receiver, socket int) (err error) {
 	s.looker = r.look
 	if s.gate, err = epoll.New(); err != nil {
 		return err
@@ -43,7 +41,7 @@ func (s *sleeper) open(r *receiver, fds []int) (err error) {
 		return os.NewSyscallError("eventfd", err)
 	}
 	s.bell = os.NewFile(uintptr(bell), "eventfd")
-	if err := s.sources.open(fds); err != nil {
+	if err := s.sources.open(socket); err != nil {
 		return err
 	}
 	return cmp.Or(s.gate.Add(bell, unix.EPOLLIN), s.gate.Add(s.sources.epoll, 0))
@@ -60,45 +58,41 @@ func (s *sleeper) wake() {
 }
 
 func (r *receiver) sleep(limit int) (*source, error) {
-	r.asleep.Add(1)
-	defer r.asleep.Add(-1)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err := r.broken.Load(); err != nil {
-		return nil, *err
+	s := &r.sleeper
+	s.asleep.Add(1)
+	defer s.asleep.Add(-1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if r.isShut.Load() {
+		return nil, net.ErrClosed
 	}
-	if err := r.sources.hold(); err != nil {
+	if err := s.sources.hold(); err != nil {
 		return nil, err
 	}
-	defer r.sources.release()
-	r.limit, r.found, r.err = limit, nil, nil
-	r.gate.Modify(r.sources.epoll, unix.EPOLLIN)
-	err := r.gate.Wait(r.looker)
-	for ; errors.Is(err, os.ErrDeadlineExceeded); err = r.gate.Wait(r.looker) {
-		r.timerAt = 0 // look knows whether the deadline still stands
-		r.gate.SetDeadline(time.Time{})
-	}
-	r.gate.Modify(r.sources.epoll, 0)
-	return r.found, cmp.Or(err, r.err)
+	defer s.sources.release()
+	s.limit, s.found, s.err = limit, nil, nil
+	s.gate.Modify(s.sources.epoll, unix.EPOLLIN)
+	err := s.gate.Wait(s.looker)
+	s.gate.Modify(s.sources.epoll, 0)
+	return s.found, cmp.Or(err, s.err)
 }
 
-// look runs before each wait.
+// look runs before each wait, and reports whether the receive is over.
 func (r *receiver) look(uintptr) bool {
 	if r.err = r.trouble(); r.err != nil {
 		return true
 	}
-	if r.found = r.pollRings(r.limit, r.turn.Load()/2, true); r.found == nil {
+	ended := r.ended.Load() // first, as all that was left unread is listed by then
+	if r.found = pollEach(*r.polled.Load(), r.limit, r.turn.Load()/2, true); r.found == nil {
 		r.found = r.pollSocket(r.limit, true)
 	}
-	// A deadline that only moves later needs no new timer.
-	if at := r.by.get(); r.found == nil && at != 0 && (r.timerAt == 0 || at < r.timerAt) {
-		r.timerAt = at
-		r.gate.SetDeadline(origin.Add(at))
+	if r.found == nil && ended != nil {
+		r.err = *ended
 	}
-	return r.found != nil
+	return r.found != nil || r.err != nil
 }
 
-// close follows receiver.fail, which has sent every sleeper away.
+// close follows receiver.shut, which has sent every sleeper away.
 func (s *sleeper) close() {
 	if s.gate == nil {
 		return

@@ -2,13 +2,14 @@ package carrier
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 )
 
 // maxLoan bounds a batch, so that sources take turns.
 const maxLoan = 64
 
-// feed is an RX ring or the kernel socket. It has one user at a time.
+// feed is an RX ring, the kernel socket, or what was left unread in one. It has one user at a time.
 type feed interface {
 	// read fills ms with what has arrived, and returns their number.
 	read(ms []Message) int
@@ -28,8 +29,11 @@ const (
 type source struct {
 	state    atomic.Int32
 	wanted   atomic.Bool // a sleeper found it taken
+	retiring atomic.Bool
+	copying  sync.Mutex // held while a retired feed is read
 	received atomic.Uint64
 	feed     feed
+	fd       int // what wakes a sleeper for it, or -1
 	kernel   bool
 	in       *receiver
 	free     func() // set before retired
@@ -87,8 +91,12 @@ func (s *source) passOn(more bool) {
 }
 
 // retire ends the use of the feed. It calls free at once, or leaves that to the
-// Return of a loan.
+// Return of a loan. Only its first call does anything.
 func (s *source) retire(free func()) {
+	if s.retiring.Swap(true) {
+		return
+	}
+	s.in.sources.forget(s.fd)
 	s.free = free
 	for !s.state.CompareAndSwap(lent, lent|retired) {
 		if s.state.CompareAndSwap(idle, retired) {
@@ -97,4 +105,14 @@ func (s *source) retire(free func()) {
 		}
 		runtime.Gosched()
 	}
+}
+
+// awaitFree follows the receiver's shut, and returns once nobody is reading the
+// feed or going to.
+func (s *source) awaitFree() {
+	for s.state.Load()&retired == 0 {
+		runtime.Gosched() // another caller of retire is about to get it
+	}
+	s.copying.Lock()
+	defer s.copying.Unlock()
 }

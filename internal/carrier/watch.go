@@ -2,7 +2,9 @@ package carrier
 
 import (
 	"errors"
+	"net"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,28 +19,50 @@ const relaxTurns = 256
 type watchList struct {
 	mu       sync.Mutex
 	epoll    int
-	fds      []int // the rings, then the socket
+	fds      []int // nil unless open
 	listed   bool  // fds are in epoll
 	sleepers int
 	slept    bool // since the last relax
 }
 
-func (w *watchList) open(fds []int) (err error) {
-	w.fds = fds
-	w.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+func (w *watchList) open(socket int) (err error) {
+	if w.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err == nil {
+		w.fds = []int{socket}
+	}
 	return os.NewSyscallError("epoll_create1", err)
+}
+
+// add puts a new source in the set at once if somebody may be sleeping on it.
+func (w *watchList) add(fd int) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.fds == nil {
+		return net.ErrClosed
+	}
+	if w.listed {
+		if err := w.list(fd); err != nil {
+			return err
+		}
+	}
+	w.fds = append(w.fds, fd)
+	return nil
+}
+
+func (w *watchList) list(fd int) error {
+	err := unix.EpollCtl(w.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN})
+	if errors.Is(err, unix.EEXIST) { // left from a try that failed
+		return nil
+	}
+	return os.NewSyscallError("epoll_ctl", err)
 }
 
 // hold keeps the sources in the set until release.
 func (w *watchList) hold() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.listed {
-		for _, fd := range w.fds {
-			err := unix.EpollCtl(w.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN})
-			if err != nil && !errors.Is(err, unix.EEXIST) { // left from a try that failed
-				return os.NewSyscallError("epoll_ctl", err)
-			}
+	for i := 0; !w.listed && i < len(w.fds); i++ {
+		if err := w.list(w.fds[i]); err != nil {
+			return err
 		}
 	}
 	w.listed, w.slept = true, true
@@ -69,13 +93,13 @@ func (w *watchList) remove(fds []int) {
 	}
 }
 
-// forgetRings precedes the closing of their descriptors.
-func (w *watchList) forgetRings() {
+// forget precedes the closing of a source's descriptor.
+func (w *watchList) forget(fd int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if rings := len(w.fds) - 1; rings > 0 {
-		w.remove(w.fds[:rings])
-		w.fds = w.fds[rings:]
+	if i := slices.Index(w.fds, fd); i >= 0 {
+		w.remove(w.fds[i : i+1])
+		w.fds = slices.Delete(w.fds, i, i+1)
 	}
 }
 

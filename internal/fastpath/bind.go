@@ -1,154 +1,131 @@
 package fastpath
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
 const (
-	defaultEndpoints = 8
-	defaultTxRing    = 256
-	maxDefaultRxRing = 2048
-	minDefaultRxRing = 256
-	// defaultRxFrames is what an endpoint gets on all queues together.
-	defaultRxFrames = 4096
-
 	// headroom is what the kernel keeps free before a received frame.
 	headroom = 256
 	// overhead is the Ethernet header with a VLAN tag.
 	overhead = 18
+
+	// A closed UMEM stays charged to its user for about unchargeWait. That goes for
+	// those of a failed try too, so tries in quick succession spoil each other.
+	unchargeWait = 40 * time.Millisecond
+	patientTries = 3 // before a plan within the limit is given up
 )
 
-// plan sizes the UMEMs.
-type plan struct {
-	queues, txQueues  int
-	rx, tx, endpoints int
-	fixedRX, fixedEnd bool // the caller chose them
-	frameSize         int
-	spare             int // RX frames beyond all quotas
-}
-
-func newPlan(r Request, queues, txQueues int) plan {
-	rx := min(max(defaultRxFrames/powerOfTwo(queues), minDefaultRxRing), maxDefaultRxRing)
-	return plan{
-		queues: queues, txQueues: min(queues, txQueues),
-		rx: cmp.Or(r.RxRing, rx), tx: cmp.Or(r.TxRing, defaultTxRing), endpoints: cmp.Or(r.Endpoints, defaultEndpoints),
-		fixedRX: r.RxRing != 0, fixedEnd: r.Endpoints != 0,
-	}
-}
-
-// shrink halves a size that the caller left open, to fit RLIMIT_MEMLOCK.
-func (p *plan) shrink() bool {
-	switch {
-	case !p.fixedRX && p.rx > minDefaultRxRing:
-		p.rx /= 2
-	case !p.fixedEnd && p.endpoints > 1:
-		p.endpoints--
-	default:
-		return false
-	}
-	return true
-}
-
-func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
-
 // shunZeroCopy returns why zero-copy is not to be tried, if there is a reason.
-func shunZeroCopy(r Request, d driver) string {
+func shunZeroCopy(r Request, d nic.Driver) string {
 	switch {
 	case r.NoZeroCopy:
 		return "Config.NoZeroCopy is set"
-	case !r.TrustZeroCopy && LosesInZeroCopy(d.name):
-		return "as a module, " + d.name + " can lose every datagram in zero-copy: set Config.TrustZeroCopy if your kernel is mended"
+	case !r.TrustZeroCopy && LosesInZeroCopy(d.Name):
+		return "as a module, " + d.Name + " can lose every datagram in zero-copy: set Config.TrustZeroCopy if your kernel is mended"
 	}
 	return ""
 }
 
 // bind tries zero-copy unless it is shunned, then copy mode.
-func (p *port) bind(ctx context.Context, device *host.Link, plan plan, shunned string) error {
+func (d *device) bind(ctx context.Context, sizes plan, shunned string) error {
 	switch {
-	case !p.mode.Native:
+	case !d.mode.Native:
 	case shunned != "":
-		p.mode.Reason = "copy mode: " + shunned
-	case device.Kind != "":
-		p.mode.Reason = fmt.Sprintf("copy mode: %s has no zero-copy", device.Kind)
+		d.mode.Reason = "copy mode: " + shunned
+	case d.link.Kind != "":
+		d.mode.Reason = fmt.Sprintf("copy mode: %s has no zero-copy", d.link.Kind)
 	default:
 		// Some drivers cut frames short in smaller chunks. The spare frames keep
 		// the kernel's own traffic going when every endpoint's ring is full.
-		zero := plan
+		zero := sizes
 		zero.frameSize, zero.spare = 4096, 256
-		mode := xdp.Mode{ZeroCopy: true, MultiBuffer: device.MTU+overhead > zero.frameSize-headroom}
-		err := p.fit(ctx, zero, mode)
+		mode := xdp.Mode{ZeroCopy: true, MultiBuffer: d.link.MTU+overhead > zero.frameSize-headroom}
+		err := d.bindLargest(ctx, zero, mode)
 		if err == nil || errors.Is(err, unix.EBUSY) || ctx.Err() != nil {
 			return err
 		}
-		p.mode.Reason = fmt.Sprintf("copy mode: %s refuses zero-copy (%v)", device.Name, errno(err))
+		d.mode.Reason = fmt.Sprintf("copy mode: %s refuses zero-copy (%v)", d.link.Name, errno(err))
 	}
-	plan.frameSize = 2048
-	return p.fit(ctx, plan, xdp.Mode{MultiBuffer: KernelAtLeast(6, 6)})
+	return d.bindLargest(ctx, sizes, xdp.Mode{MultiBuffer: KernelAtLeast(6, 6)})
 }
 
-// register comes before any bind, as an unbound UMEM is released sooner.
-func (p *port) register(plan plan) error {
-	p.plan = plan
-	for i := range plan.queues {
-		tx := 0
-		if i < plan.txQueues {
-			tx = (plan.endpoints + plan.txQueues - 1) / plan.txQueues * plan.tx
+// bindLargest binds every queue with the largest plan that can be locked in memory.
+func (d *device) bindLargest(ctx context.Context, sizes plan, mode xdp.Mode) error {
+	if err := sizes.fit(); err != nil {
+		return err
+	}
+	d.mode.ZeroCopy, d.mode.multiBuffer = mode.ZeroCopy, mode.MultiBuffer
+	// The user's other UMEMs count against the same limit.
+	for try := 0; ; try++ {
+		queues, err := d.openQueues(ctx, sizes, 0, sizes.txQueues)
+		if err == nil {
+			d.pool = newPool(sizes, queues)
 		}
-		q, err := newQueue(plan, tx)
-		if err != nil {
+		if !errors.Is(err, unix.ENOBUFS) || try >= patientTries && !sizes.shrink() {
 			return err
 		}
-		p.queues = append(p.queues, q)
+		if time.Sleep(unchargeWait); ctx.Err() != nil {
+			return ctx.Err()
+		}
 	}
-	return nil
 }
 
-func (p *port) bindQueues(ctx context.Context, mode xdp.Mode) error {
-	p.mode.ZeroCopy, p.mode.multiBuffer = mode.ZeroCopy, mode.MultiBuffer
+// openQueues returns the plan's queues from first on, all of them or none.
+//
+// Zero-copy takes an RX and a TX queue, so it is for the first paired queues
+// only. Those that attaching added don't count: they are gone after a detach, too
+// soon for the driver to let go of the frames.
+func (d *device) openQueues(ctx context.Context, sizes plan, first, paired int) (queues []*queue, err error) {
+	defer func() {
+		if err != nil {
+			d.closeQueues(queues, new(sync.WaitGroup))
+		}
+	}()
+	// All are registered before any is bound, as an unbound UMEM is released sooner.
+	for id := first; id < sizes.queues; id++ {
+		q, err := newQueue(sizes, id)
+		if err != nil {
+			return queues, err
+		}
+		queues = append(queues, q)
+	}
 	wait := busyWait
-	if mode.ZeroCopy {
+	if d.mode.ZeroCopy {
 		wait = releaseWait
 	}
-	for i, q := range p.queues {
-		// Zero-copy takes a pair of queues. And those that attaching added are gone
-		// after a detach, too soon for the driver to let go of the frames.
-		mode.ZeroCopy = mode.ZeroCopy && i < p.plan.txQueues
-		if err := retry(ctx, wait, unix.EBUSY, func() error { return q.umem.Bind(p.index, i, mode) }); err != nil {
-			return err
+	for _, q := range queues {
+		mode := xdp.Mode{ZeroCopy: d.mode.ZeroCopy && q.id < paired, MultiBuffer: d.mode.multiBuffer}
+		if err := retry(ctx, wait, unix.EBUSY, func() error { return q.umem.Bind(d.link.Index, q.id, mode) }); err != nil {
+			return queues, err
 		}
+		q.zeroCopy = mode.ZeroCopy
 	}
-	return nil
+	return queues, nil
 }
 
-// closeQueues works in parallel, as each close waits out an RCU grace period.
-func (p *port) closeQueues() {
+// closeQueues works in parallel, as each close waits out an RCU grace period. The
+// sockets on the queues are gone once closed is done.
+//
+// It also waits until the driver has let go of the zero-copy UMEMs, which it does
+// in the background. Without a program virtio-net turns offloads back on, and
+// loses the kernel's packets that arrive in such frames.
+func (d *device) closeQueues(queues []*queue, closed *sync.WaitGroup) {
 	var all sync.WaitGroup
-	for _, q := range p.queues {
-		all.Go(func() { _ = q.umem.Close() })
-	}
-	all.Wait()
-	p.queues = nil
-}
-
-// awaitDriver waits until the driver has let go of the closed zero-copy UMEMs,
-// which it does in the background. Without a program virtio-net turns offloads
-// back on, and loses the kernel's packets that arrive in such frames.
-func (p *port) awaitDriver() {
-	var all sync.WaitGroup
-	for queue := range p.plan.txQueues {
+	for _, q := range queues {
 		all.Go(func() {
-			if p.host.Do(func() error { return awaitFree(p.index, queue) }) != nil {
+			_ = q.umem.Close()
+			closed.Wait()
+			if q.zeroCopy && d.host.Do(func() error { return awaitFree(d.link.Index, q.id) }) != nil {
 				time.Sleep(busyWait / 10) // it cannot be asked, as privileges were dropped
 			}
 		})
@@ -167,13 +144,13 @@ func awaitFree(index, queue int) error {
 }
 
 // maxFrames returns the longest frames that can be received and sent.
-func (p *port) maxFrames() (rx, tx int) {
+func (m Mode) maxFrames(frameSize int) (rx, tx int) {
 	parts := 1
 	switch {
-	case p.mode.multiBuffer && p.mode.ZeroCopy:
+	case m.multiBuffer && m.ZeroCopy:
 		parts = 4 // what every driver with multi-buffer takes
-	case p.mode.multiBuffer:
+	case m.multiBuffer:
 		parts = 16 // within MAX_SKB_FRAGS
 	}
-	return parts * (p.plan.frameSize - headroom), parts * p.plan.frameSize
+	return parts * (frameSize - headroom), parts * frameSize
 }

@@ -1,84 +1,189 @@
+// Package fastpath holds what the endpoints of a process share on one interface:
+// the XDP program, a UMEM for each queue, and the quotas of their frames. An
+// endpoint's share is a Lease.
 package fastpath
 
 import (
-	"cmp"
+	"context"
 	"fmt"
-	"slices"
-	"unsafe"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/bpf"
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
 )
 
-// maxQueues bounds the XSKMAP.
-const maxQueues = 256
+const (
+	// busyWait outlasts the kernel's release of what a closed socket or a dead
+	// process held.
+	busyWait = time.Second
+	// releaseWait outlasts a driver's reset of a zero-copy queue.
+	releaseWait = 5 * time.Second
+)
 
-// Device returns the interface that carries link's fast path, which is link or
-// a VLAN's parent, or the reason why there is none.
-func Device(h *host.Host, link *host.Link) (*host.Link, error) {
-	device := link
-	if link.VLAN != 0 && link.Parent != 0 && link.SlaveKind == "" {
-		var err error
-		if device, err = h.Link(link.Parent); err != nil {
-			return nil, err
+// Request is what an endpoint asks for. Zero sizes mean the defaults. The first
+// request on an interface fixes the room for the others.
+type Request struct {
+	Host                              *host.Host
+	Link                              *host.Link
+	Queues, RxRing, TxRing, Endpoints int
+	NoZeroCopy, TrustZeroCopy         bool
+	// After is the error of the last try, if nobody has asked for this one. Then
+	// Acquire attaches only if what caused that error may have changed.
+	After error
+}
+
+// Mode says how the fast path runs on an interface.
+type Mode struct {
+	Native, ZeroCopy bool
+	Reason           string // why not better
+	Virtual          bool   // checksums may arrive unfinished
+	multiBuffer      bool
+	inPlace          bool // the device reads TX frames from the UMEM in copy mode too
+}
+
+type deviceKey struct {
+	host *host.Host
+	life *host.Life // a later interface can have the same index
+}
+
+// device is the fast path of one interface, from attaching to detaching.
+type device struct {
+	deviceKey
+	link *host.Link
+
+	users  int  // guarded by devices, as is ending
+	ending bool // it takes no new users
+	// Each is closed when that step is over. stopped ends the watcher.
+	opened, stopped, closed chan struct{}
+	background              sync.WaitGroup // the watcher, and leases that are being released
+	closing                 sync.WaitGroup // the RX sockets of released leases
+
+	// These are fixed once it is open.
+	program *bpf.Program
+	mode    Mode
+	stride  int // XSKMAP entries per lease
+	pool    *pool
+
+	filters  filters
+	detached atomic.Bool // by somebody else
+}
+
+var devices = struct {
+	sync.Mutex
+	open map[deviceKey]*device
+}{open: map[deviceKey]*device{}}
+
+// Acquire returns a share of the fast path on r.Link, and attaches if it is the
+// first. It waits for the kernel, which ctx cannot always interrupt. Its error is
+// one line, with the cause and the remedy.
+func Acquire(ctx context.Context, r Request) (lease *Lease, err error) {
+	link, err := DeviceOf(r.Host, r.Link)
+	if err != nil {
+		return nil, err
+	}
+	d, err := join(ctx, r, link)
+	if err != nil {
+		return nil, explain(err, link.Name)
+	}
+	err = r.Host.Do(func() (err error) {
+		lease, err = d.lend(ctx, r)
+		return err
+	})
+	if err != nil {
+		if closed := d.leave(); closed != nil {
+			<-closed
+		}
+		return nil, explain(err, link.Name)
+	}
+	return lease, nil
+}
+
+// join returns link's device, open and with one more user.
+func join(ctx context.Context, r Request, link *host.Link) (*device, error) {
+	for {
+		d, first, joined := find(deviceKey{r.Host, link.Life}, link)
+		switch {
+		case first:
+			return d, d.start(ctx, r)
+		case joined:
+			<-d.opened
+			if d.pool != nil && d.stillAttached() {
+				return d, nil
+			}
+			d.leave()
+		}
+		select {
+		case <-d.closed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(4 * releaseWait):
+			return nil, advice.Add(unix.ETIMEDOUT, fmt.Sprintf("the earlier rings on %s are still in use: return from Recv's function, and try again", link.Name))
 		}
 	}
-	var why string
-	switch {
-	case !device.Ethernet:
-		why = "is no Ethernet interface"
-	case device.SlaveKind != "":
-		why = "is a port of a " + device.SlaveKind + ", which AF_XDP would bypass"
-	case device.Kind == "vlan":
-		why = "is no plain 802.1Q VLAN on an interface of this namespace"
-	case device.Kind != "" && device.Kind != "veth" && device.Kind != "tun":
-		why = "is a " + device.Kind + " interface, whose work AF_XDP would bypass"
-	case device.Kind != "" && running().crashesOnVeth():
-		return nil, fmt.Errorf("sending through AF_XDP on a %s crashes Linux %v (%w): move to 6.17.11 or later, or use the kernel path", device.Kind, running(), unix.EOPNOTSUPP)
-	default:
-		return device, nil
-	}
-	return nil, fmt.Errorf("%s %s (%w): use a NIC or a veth, or the kernel path", device.Name, why, unix.EOPNOTSUPP)
 }
 
-// driver is what ethtool says of a device.
-type driver struct {
-	name          string
-	rx, tx, maxRX int // queues
+func find(key deviceKey, link *host.Link) (d *device, first, joined bool) {
+	devices.Lock()
+	defer devices.Unlock()
+	d = devices.open[key]
+	if first = d == nil; first {
+		d = &device{deviceKey: key, link: link, opened: make(chan struct{}), stopped: make(chan struct{}), closed: make(chan struct{})}
+		devices.open[key] = d
+		key.host.Retain()
+	}
+	if !d.ending {
+		d.users++
+	}
+	return d, first, !d.ending
 }
 
-// virtual reports whether the device takes packets from another network stack
-// as they are: merged by GSO, or with the checksum unfinished.
-func (d driver) virtual(device *host.Link) bool {
-	return device.Kind != "" || slices.Contains([]string{"virtio_net", "vif", "hv_netvsc"}, d.name)
+// start opens the device for its first user, or leaves nothing attached.
+func (d *device) start(ctx context.Context, r Request) error {
+	err := r.Host.Do(func() error { return d.open(ctx, r) })
+	if err == nil {
+		d.background.Go(d.watch)
+		close(d.opened)
+		return nil
+	}
+	d.end()
+	d.detach()
+	close(d.opened)
+	d.leave()
+	return err
 }
 
-// inPlace stands for IFF_TX_SKB_NO_LINEAR, which the kernel does not show.
-func (d driver) inPlace() bool { return d.name == "virtio_net" }
-
-// inspect runs in the device's namespace. A driver that won't say has one queue.
-func inspect(name string) driver {
-	d := driver{rx: 1, tx: 1, maxRX: 1}
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return d
-	}
-	defer unix.Close(fd)
-	if info, err := unix.IoctlGetEthtoolDrvinfo(fd, name); err == nil {
-		d.name = unix.ByteSliceToString(info.Driver[:])
-	}
-	channels := struct{ cmd, maxRX, maxTX, _, maxBoth, rx, tx, _, both uint32 }{cmd: unix.ETHTOOL_GCHANNELS}
-	request := struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [16]byte
-	}{data: unsafe.Pointer(&channels)}
-	copy(request.name[:], name)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno == 0 {
-		count := func(n uint32) int { return min(cmp.Or(int(n), 1), maxQueues) }
-		d.rx, d.tx = count(channels.rx+channels.both), count(channels.tx+channels.both)
-		d.maxRX = max(d.rx, count(channels.maxRX+channels.maxBoth))
-	}
-	return d
+// end turns new users away. They wait for the device to close, and open another.
+func (d *device) end() {
+	devices.Lock()
+	defer devices.Unlock()
+	d.ending = true
 }
+
+// leave never waits. For the last user it returns a channel that is closed once
+// the program is detached, and for the others nil.
+func (d *device) leave() <-chan struct{} {
+	devices.Lock()
+	defer devices.Unlock()
+	if d.users--; d.users > 0 {
+		return nil
+	}
+	d.ending = true
+	close(d.stopped)
+	go func() {
+		d.background.Wait()
+		d.detach()
+		devices.Lock()
+		delete(devices.open, d.deviceKey)
+		devices.Unlock()
+		d.host.Close()
+		close(d.closed)
+	}()
+	return d.closed
+}
+
+func (d *device) name() string { return d.host.Current(d.link).Name }

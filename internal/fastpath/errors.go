@@ -4,19 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
-// advice is an errno with what to do about it.
-type advice struct {
-	cause error
-	text  string
+// MayHeal reports whether an error of Acquire can go away unannounced, and is worth
+// another try. A process gains no privileges by waiting, and taking an interface
+// as soon as it is free would rob a service that is restarting.
+func MayHeal(err error) bool {
+	return !slices.ContainsFunc([]error{unix.EPERM, unix.EAFNOSUPPORT, unix.EBUSY, unix.EEXIST}, func(lasting error) bool {
+		return errors.Is(err, lasting)
+	})
 }
-
-func (a advice) Error() string { return a.cause.Error() + ": " + a.text }
-func (a advice) Unwrap() error { return a.cause }
 
 // errno strips what libraries have wrapped around one.
 func errno(err error) error {
@@ -27,7 +30,7 @@ func errno(err error) error {
 }
 
 func explain(err error, name string) error {
-	if _, advised := errors.AsType[advice](err); advised || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+	if advice.Has(err) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	var text string
@@ -44,5 +47,5 @@ func explain(err error, name string) error {
 		line, _, _ := strings.Cut(err.Error(), "\n")
 		text = fmt.Sprintf("no AF_XDP on %s (%s): see `xdpfab doctor %[1]s`, or use the kernel path", name, line)
 	}
-	return advice{errno(err), text}
+	return advice.Add(errno(err), text)
 }

@@ -2,35 +2,41 @@ package fastpath
 
 import (
 	"cmp"
-	"fmt"
+	"context"
+	"errors"
+	"net/netip"
+	"os"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/bpf"
+	"github.com/xdpfab/xdpfab/internal/host/sources"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
-// Lease is one endpoint's share of a port.
+// Lease is one endpoint's share of an interface's fast path. It is safe for
+// concurrent use, and a method waits for the kernel only where it says so.
 type Lease struct {
 	Mode
-	RX       []*Receiver // one for each queue
 	TX       batch.Ring
 	MaxFrame int // the longest that TX takes
 
-	port   *port
-	slot   int
-	quota  int
-	sender *sender
-	link   int // what the endpoint uses: the device, or a VLAN on it
-	vlan   uint16
-	rules  []bpf.Rule // guarded by the port
+	device *device
+	pool   *pool
+	filter *filter
+	share  share
+	sender *reopener
 
-	mu      sync.Mutex
-	dropped uint64 // as at Release
-	closed  bool
+	sockets sync.Mutex // held while they are opened or closed
+	quiet   bool       // guarded by sockets: Quiesce has run
+
+	mu       sync.Mutex
+	rx       []*Receiver // one for each queue
+	rules    []bpf.Rule
+	dropped  uint64 // as last read
+	released bool
 }
 
 // Receiver is a lease's RX socket on one queue. It has one user at a time.
@@ -45,72 +51,139 @@ type Receiver struct {
 // Refill releases the ring's entries from one index to another, with their frames.
 func (r *Receiver) Refill(from, to uint32) { r.queue.refill(r.Ring, from, to) }
 
-func (p *port) lend(r Request) (*Lease, error) {
-	l := &Lease{
-		Mode: p.mode, port: p, slot: slices.Index(p.leases, nil), quota: cmp.Or(r.RxRing, p.plan.rx),
-		link: r.Link.Index, vlan: r.Link.VLAN,
-	}
-	if q := p.queues[0]; l.slot >= 0 && q.claimed+l.quota <= q.cap {
-		l.sender = p.newSender(l.slot, cmp.Or(r.TxRing, p.plan.tx))
-	}
-	if l.sender == nil {
-		return nil, advice{unix.ENOBUFS, fmt.Sprintf(
-			"%s has room for %d endpoints with RxRing %d and TxRing %d, and none left for this one: raise Config.Endpoints on the first that opens (and `ulimit -l`), or use the kernel path",
-			r.Link.Name, p.plan.endpoints, p.plan.rx, p.plan.tx)}
-	}
-	for _, q := range p.queues {
-		q.claim(l.quota)
-	}
-	if err := l.open(); err != nil {
-		l.close()
+// lend runs in the device's namespace.
+func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
+	s, err := d.pool.take(ctx, r)
+	if err != nil {
 		return nil, err
 	}
-	p.leases[l.slot] = l
+	tx := &reopener{sender: &sender{
+		host: d.host, queue: s.txQueue, first: s.txFirst, done: s.txQueue.done[s.txFirst:][:s.txFrames], inPlace: d.mode.ZeroCopy || d.mode.inPlace,
+	}}
+	l := &Lease{Mode: d.mode, device: d, pool: d.pool, share: s, sender: tx, filter: d.filters.join(r.Link)}
+	size := d.pool.plan.frameSize
+	_, l.MaxFrame = d.mode.maxFrames(size)
+	l.TX = batch.Ring{
+		Device: tx, Interface: r.Link.Index, Frames: s.txQueue.umem.Mem[s.txFirst*size:][:s.txFrames*size], Addr: uint64(s.txFirst * size),
+		FrameSize: size, ZeroCopy: d.mode.ZeroCopy, Exact: KernelAtLeast(6, 18),
+	}
+	if err = tx.open(); err == nil {
+		err = l.openReceivers()
+	}
+	if err == nil {
+		err = d.catchUp(l.filter)
+	}
+	if err != nil {
+		l.release()
+		return nil, err
+	}
 	return l, nil
 }
 
-// newSender spreads the leases over the TX queues.
-func (p *port) newSender(slot, frames int) *sender {
-	for i := range p.plan.txQueues {
-		q := p.queues[(slot+i)%p.plan.txQueues]
-		if first := q.lendFrames(frames); first >= 0 {
-			return &sender{host: p.host, queue: q, first: first, done: q.done[first:][:frames], inPlace: p.mode.ZeroCopy || p.mode.inPlace}
+func (l *Lease) openReceivers() error {
+	queues, _ := l.pool.state()
+	for _, q := range queues[len(l.RX()):] {
+		socket, err := q.umem.OpenRX(l.share.quota)
+		if err != nil {
+			return err
 		}
+		if err := l.device.program.Register(l.base()+q.id, socket.FD()); err != nil {
+			return errors.Join(err, socket.Close())
+		}
+		l.mu.Lock()
+		l.rx = append(l.rx, &Receiver{Ring: socket.Ring, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q})
+		l.mu.Unlock()
 	}
 	return nil
 }
 
-func (l *Lease) open() error {
-	p, s := l.port, l.sender
-	if err := s.open(); err != nil {
-		return err
+func (l *Lease) base() int { return l.share.slot * l.device.stride }
+
+// RX returns a receiver for each queue. The list only ever grows.
+func (l *Lease) RX() []*Receiver {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.rx
+}
+
+// TakeUpQueues opens receivers on the queues that the interface has gained. If
+// there are any, it waits for the kernel.
+func (l *Lease) TakeUpQueues() error {
+	if queues, _ := l.pool.state(); len(queues) == len(l.RX()) {
+		return nil
 	}
-	size := p.plan.frameSize
-	_, l.MaxFrame = p.maxFrames()
-	l.TX = batch.Ring{
-		Device: s, Interface: l.link, Frames: s.queue.umem.Mem[s.first*size:][:len(s.done)*size], Addr: uint64(s.first * size),
-		FrameSize: size, ZeroCopy: p.mode.ZeroCopy, Exact: KernelAtLeast(6, 18),
+	l.sockets.Lock()
+	defer l.sockets.Unlock()
+	if l.quiet {
+		return os.ErrClosed
 	}
-	for i, q := range p.queues {
-		socket, err := q.umem.OpenRX(l.quota)
-		if err != nil {
-			return err
+	return l.device.host.Do(l.openReceivers)
+}
+
+// Shortcoming says why the lease has less than the best mode, or returns "".
+func (l *Lease) Shortcoming() string {
+	_, shortfall := l.pool.state()
+	return cmp.Or(shortfall, l.Reason)
+}
+
+// Sources says which sources the program leaves to the kernel.
+func (l *Lease) Sources() *sources.Verdicts { return l.filter.verdicts.Load() }
+
+// Detached reports that somebody has taken the program off the interface. That is
+// seen within a second, and host.Changed tells of it.
+func (l *Lease) Detached() bool { return l.device.detached.Load() }
+
+// CheckAttached makes Detached true to this moment. It waits for the kernel.
+func (l *Lease) CheckAttached() {
+	l.sockets.Lock()
+	defer l.sockets.Unlock()
+	if !l.quiet {
+		l.device.stillAttached()
+	}
+}
+
+// Target is the traffic that a lease asks for.
+type Target struct {
+	MAC    [6]byte
+	Locals []netip.AddrPort // an unspecified address stands for all of its family
+	Peer   netip.AddrPort   // zero: any
+	Queues int              // the first of RX, which somebody reads
+}
+
+// Steer makes the program send this lease t's traffic and nothing else. What it
+// fails to steer stays with the kernel.
+func (l *Lease) Steer(t Target) (err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.released {
+		return os.ErrClosed
+	}
+	program := l.device.program
+	l.rules = slices.DeleteFunc(l.rules, func(r bpf.Rule) bool {
+		return !slices.Contains(t.Locals, r.Local) && program.Unsteer(r.Local, r.VLAN) == nil
+	})
+	maxFrame, _ := l.maxFrames(l.pool.plan.frameSize)
+	for _, local := range t.Locals {
+		rule := bpf.Rule{Local: local, Peer: t.Peer, MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame}
+		if slices.Contains(l.rules, rule) {
+			continue
 		}
-		l.RX = append(l.RX, &Receiver{Ring: socket.Ring, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q})
-		if err := p.program.Register(l.slot*p.stride+i, socket.FD()); err != nil {
-			return err
+		if failure := program.Steer(rule); failure != nil {
+			err = cmp.Or(err, failure)
+			continue
 		}
+		l.rules = append(slices.DeleteFunc(l.rules, func(r bpf.Rule) bool { return r.Local == local }), rule)
 	}
-	return nil
+	return err
 }
 
 // Dropped counts the frames that found no room.
 func (l *Lease) Dropped() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.closed {
+	if !l.released {
 		l.dropped = 0
-		for _, r := range l.RX {
+		for _, r := range l.rx {
 			n, _ := r.socket.Dropped()
 			l.dropped += n
 		}
@@ -118,47 +191,55 @@ func (l *Lease) Dropped() uint64 {
 	return l.dropped
 }
 
-// Release ends the lease, and detaches if it is the last. Call it once, after
-// the last use of RX and TX.
-func (l *Lease) Release() {
-	l.Dropped()
-	l.mu.Lock()
-	l.closed = true
-	l.mu.Unlock()
+// closers bounds the threads that wait in the closing of a socket.
+var closers = make(chan struct{}, 128)
 
-	p := l.port
-	p.mu.Lock()
-	p.leases[l.slot] = nil
-	l.close()
-	if p.idle() {
-		p.close()
-	}
-	p.mu.Unlock()
-	p.forget()
+func slowly(closeSocket func()) {
+	closers <- struct{}{}
+	closeSocket()
+	<-closers
 }
 
-func (l *Lease) close() {
-	p := l.port
-	l.unsteer(nil)
-	for i := range l.RX {
-		_ = p.program.Unregister(l.slot*p.stride + i)
+// Quiesce follows the last use of TX and a Steer for nothing. It waits for the
+// kernel, and then no frame arrives any more.
+func (l *Lease) Quiesce() {
+	l.sockets.Lock()
+	defer l.sockets.Unlock()
+	switch l.sender.await(); {
+	case l.quiet:
+	case l.sender.socket == nil:
+		time.Sleep(unchargeWait) // as long as an RCU grace period, or longer
+	default:
+		slowly(l.sender.close) // which waits out an RCU grace period
 	}
-	var all sync.WaitGroup
-	all.Go(l.sender.close)
-	if !p.idle() {
-		// That close waits out an RCU grace period, after which nothing more
-		// arrives, and the others get back every frame that was left unread.
-		all.Wait()
-		for _, r := range l.RX {
+	l.quiet = true
+}
+
+// Release ends the lease, and leaves the slow part to the background. Call it once,
+// after the last use of RX and TX. For the interface's last lease it returns a
+// channel that is closed once the program is detached, and for the others nil.
+func (l *Lease) Release() <-chan struct{} {
+	_ = l.Steer(Target{})
+	l.Dropped()
+	l.release()
+	return l.device.leave()
+}
+
+func (l *Lease) release() {
+	l.mu.Lock()
+	l.released = true
+	l.mu.Unlock()
+	l.pool.expect()
+	l.device.filters.leave(l.filter)
+	l.device.background.Go(func() {
+		l.Quiesce()
+		// The other leases get back every frame that was left unread.
+		for _, r := range l.RX() {
 			r.Refill(r.Ring.Consumed(), r.Ring.Produced())
 		}
-	}
-	for _, r := range l.RX {
-		all.Go(func() { _ = r.socket.Close() })
-	}
-	all.Wait()
-	for _, q := range p.queues {
-		q.claim(-l.quota)
-	}
-	l.sender.queue.markLent(l.sender.first, len(l.sender.done), false)
+		l.pool.giveBack(l.share)
+		for _, r := range l.RX() {
+			l.device.closing.Go(func() { slowly(func() { _ = r.socket.Close() }) })
+		}
+	})
 }

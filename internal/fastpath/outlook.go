@@ -2,7 +2,7 @@ package fastpath
 
 import "github.com/xdpfab/xdpfab/internal/host"
 
-// Outlook is what can be known of a port without opening it.
+// Outlook is what can be known of an interface's fast path without attaching.
 type Outlook struct {
 	Driver             string
 	RXQueues, TXQueues int
@@ -15,23 +15,17 @@ type Outlook struct {
 	MaxMTU int
 }
 
-// Foresee describes the port of a device of the calling thread's namespace.
-func Foresee(device *host.Link) Outlook {
+// OutlookOf describes the fast path of a device of the calling thread's namespace.
+func OutlookOf(device *host.Link) Outlook {
 	d := inspect(device.Name)
-	p := &port{plan: newPlan(Request{}, d.rx, d.tx), mode: Mode{multiBuffer: KernelAtLeast(6, 6)}}
-	p.plan.frameSize = 2048
-	maxFrame, _ := p.maxFrames()
+	sizes := newPlan(Request{}, d.RX, d.TX)
+	maxFrame, _ := Mode{multiBuffer: KernelAtLeast(6, 6)}.maxFrames(sizes.frameSize)
 	o := Outlook{
-		Driver: d.name, RXQueues: d.rx, TXQueues: d.tx, Virtual: d.virtual(device),
-		FullMemory: p.plan.memory(), MaxMTU: maxFrame - overhead,
+		Driver: d.Name, RXQueues: d.RX, TXQueues: d.TX, Virtual: virtual(d, device),
+		FullMemory: sizes.memory(), MaxMTU: maxFrame - overhead,
 	}
-	for p.plan.shrink() {
-		o.LeastMemory = p.plan.memory()
+	for sizes.shrink() {
+		o.LeastMemory = sizes.memory()
 	}
 	return o
-}
-
-func (p plan) memory() uint64 {
-	tx := (p.endpoints + p.txQueues - 1) / p.txQueues * p.tx
-	return uint64(p.txQueues*tx+p.queues*(p.endpoints*p.rx+p.spare)) * uint64(p.frameSize)
 }

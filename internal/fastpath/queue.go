@@ -13,27 +13,28 @@ const block = 64
 
 // queue is the UMEM of one hardware queue: TX frames first, then RX frames.
 type queue struct {
-	umem  *xdp.UMEM
-	shift int // of the frame size
+	id       int
+	zeroCopy bool
+	umem     *xdp.UMEM
+	shift    int // of the frame size
 
 	// The fill ring gets only as many frames as there are quotas, which keeps the
 	// memory in use small. An endpoint's RX ring has the size of its quota, so
 	// one that never reads holds no more.
-	fillMu       sync.Mutex
-	filled       uint32 // the fill ring's producer index
-	fresh        int    // the next RX frame that was never used
-	rxStart      int
-	spare        int
-	claimed, cap int // of the quotas together
+	fillMu  sync.Mutex
+	filled  uint32 // the fill ring's producer index
+	fresh   int    // the next RX frame that was never used
+	rxStart int
+	spare   int
 
 	doneMu sync.Mutex
 	reaped uint32 // the completion ring's consumer index
 	done   []int8 // by TX frame: 1 if completed, -1 if a closed socket left it with the device
-	lent   []bool // by block; guarded by the port
+	lent   []bool // by block; guarded by the pool
 }
 
-func newQueue(p plan, txFrames int) (*queue, error) {
-	rxFrames := p.endpoints*p.rx + p.spare
+func newQueue(p plan, id int) (*queue, error) {
+	txFrames, rxFrames := p.txFrames(id), p.endpoints*p.rx+p.spare
 	umem, err := xdp.NewUMEM(xdp.UMEMConfig{
 		Frames: txFrames + rxFrames, FrameSize: p.frameSize, Fill: powerOfTwo(rxFrames), Completion: powerOfTwo(2 * txFrames),
 	})
@@ -41,18 +42,12 @@ func newQueue(p plan, txFrames int) (*queue, error) {
 		return nil, err
 	}
 	q := &queue{
-		umem: umem, shift: bits.TrailingZeros(uint(p.frameSize)),
-		fresh: txFrames, rxStart: txFrames, spare: p.spare, cap: p.endpoints * p.rx,
+		id: id, umem: umem, shift: bits.TrailingZeros(uint(p.frameSize)),
+		fresh: txFrames, rxStart: txFrames, spare: p.spare,
 		done: make([]int8, txFrames), lent: make([]bool, txFrames/block),
 	}
 	q.circulate(p.rx)
 	return q, nil
-}
-
-// claim changes the sum of the quotas.
-func (q *queue) claim(frames int) {
-	q.claimed += frames
-	q.circulate(q.claimed)
 }
 
 // circulate adds fresh frames until there are enough for quotas of that sum.

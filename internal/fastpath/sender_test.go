@@ -16,7 +16,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 func acquire(t *testing.T, l *testenv.Link) *Lease {
 	t.Helper()
-	h := nettest.In(t, l.Host, host.Open)
+	h := nettest.In(t, l.Host, func() (*host.Host, error) { return host.Open(t.Context()) })
 	defer h.Close()
 	link, err := h.Link(l.Index)
 	nettest.Check(t, err)
@@ -51,13 +51,19 @@ func TestFramesThatTheDeviceHoldsAreNotUsedAgain(t *testing.T) {
 	const n = 20
 	for name, replace := range map[string]func(*testing.T, *testenv.Link, *Lease) *Lease{
 		"by the same lease": func(t *testing.T, _ *testenv.Link, l *Lease) *Lease {
-			if err := l.TX.Reset(); !errors.Is(err, errHeld) {
+			if err := l.sender.sender.Reset(); !errors.Is(err, errHeld) {
 				t.Errorf("Reset gave %v, want %v", err, errHeld)
 			}
 			return l
 		},
 		"by the next lease": func(t *testing.T, link *testenv.Link, l *Lease) *Lease {
 			l.Release()
+			nettest.Until(t, "the lease's frames are free", func() bool {
+				pool := l.device.pool
+				pool.mu.Lock()
+				defer pool.mu.Unlock()
+				return pool.returning == 0
+			})
 			return acquire(t, link)
 		},
 	} {
@@ -65,18 +71,18 @@ func TestFramesThatTheDeviceHoldsAreNotUsedAgain(t *testing.T) {
 			p := nettest.Pair(t, testenv.Options{})
 			other := acquire(t, p.A)
 			defer other.Release()
-			other.port.mode.inPlace = true
+			other.device.mode.inPlace = true
 			release := nettest.Stall(t, p.B)
 			l := acquire(t, p.A)
 			transmit(t, p, l, n)
 
 			l = replace(t, p.A, l)
 			defer l.Release()
-			if l.TX.TX() != nil || !errors.Is(l.TX.Reset(), errHeld) {
+			if l.TX.TX() != nil || !errors.Is(l.sender.sender.Reset(), errHeld) {
 				t.Fatal("the ring is offered while the device holds its frames")
 			}
 			release()
-			nettest.Until(t, "the frames are free", func() bool { return l.TX.Reset() == nil })
+			nettest.Until(t, "the frames are free", func() bool { return l.sender.sender.Reset() == nil })
 			if got := l.TX.Reclaim(0, n); got != 0 {
 				t.Fatalf("%d completions of the old socket count for the new one", got)
 			}

@@ -1,19 +1,23 @@
 // Package host follows one network namespace through netlink: its links,
-// routes, neighbours and IPsec policies.
+// addresses, routes, neighbours and IPsec policies.
+//
+// Most questions to the kernel wait for the RTNL lock, which any change of any
+// interface can hold for seconds. So a Host keeps a copy that events update, and
+// one goroutine, the reader, asks those questions. A method waits for the kernel
+// only where its comment says so.
 package host
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"net/netip"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
-	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // Host is shared by all that a process has open in a namespace. It is safe for
@@ -23,26 +27,25 @@ type Host struct {
 	id   string
 	refs int // guarded by hosts
 
-	// Epoch grows whenever a route lookup might give another answer.
-	Epoch atomic.Uint64
+	// Epoch grows whenever a route lookup might give another answer, and
+	// Invalidated tells of that.
+	Epoch       atomic.Uint64
+	Invalidated notify.Signal
+	// Version grows with each change that the kernel announces, but for those of
+	// neighbours. Changed tells of that, once for a burst.
+	Version atomic.Uint64
+	Changed notify.Signal
 
-	queries  *querier
-	events   []*os.File
-	eventFDs []int // of events
-	stop     chan struct{}
-	running  sync.WaitGroup
+	routes *querier // whose questions need no RTNL lock
+	events events
+	reader reader
+	addrs  addressCache
 
-	mu          sync.Mutex
-	buf         []byte
-	links       map[int]*Link // filled on demand, emptied with each epoch
-	lives       map[int]*Life
-	neighbours  map[neighbourKey]*neighbour
-	newcomers   atomic.Uint64 // grows with each new neighbour
-	portRules   bool
-	protected   []netip.Prefix
-	incomplete  bool // a listing failed, as for want of a descriptor
-	subscribers map[chan struct{}]struct{}
-	doubts      chan neighbourKey
+	mu         sync.Mutex // guards the copy, and is never held while the kernel may wait
+	links      linkTable
+	neighbours neighbourTable
+	portRules  bool
+	protected  []netip.Prefix
 }
 
 var hosts = struct {
@@ -50,8 +53,31 @@ var hosts = struct {
 	open map[string]*Host
 }{open: map[string]*Host{}}
 
-// Open returns the Host of the calling thread's namespace.
-func Open() (*Host, error) {
+// Open returns the Host of the calling thread's namespace. The first in a
+// namespace waits for the kernel's tables, until ctx ends.
+func Open(ctx context.Context) (*Host, error) {
+	h, err := find()
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-h.reader.loaded:
+		if h.reader.loadErr == nil {
+			return h, nil
+		}
+		err = errNoNetlink(h.reader.loadErr)
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	h.Close()
+	return nil, err
+}
+
+func errNoNetlink(cause error) error {
+	return fmt.Errorf("cannot follow the host's routes: %w: allow this process AF_NETLINK sockets", cause)
+}
+
+func find() (*Host, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	ns, err := current()
@@ -65,17 +91,31 @@ func Open() (*Host, error) {
 		h.refs++
 		return h, ns.Close()
 	}
-	h := &Host{
-		ns: ns, id: id, refs: 1, stop: make(chan struct{}), buf: make([]byte, 32<<10),
-		links: map[int]*Link{}, lives: map[int]*Life{}, neighbours: map[neighbourKey]*neighbour{},
-		subscribers: map[chan struct{}]struct{}{}, doubts: make(chan neighbourKey, 1024),
+	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable()}
+	if err := h.openSockets(); err != nil {
+		h.closeSockets()
+		return nil, errNoNetlink(err)
 	}
-	if err := h.start(); err != nil {
-		h.shutDown()
-		return nil, fmt.Errorf("cannot follow the host's routes: %w: allow this process AF_NETLINK sockets", err)
-	}
+	h.start()
 	hosts.open[id] = h
 	return h, nil
+}
+
+func (h *Host) openSockets() (err error) {
+	if h.routes, err = newQuerier(); err != nil {
+		return err
+	}
+	if err := h.reader.open(); err != nil {
+		return err
+	}
+	return h.events.open()
+}
+
+func (h *Host) closeSockets() {
+	h.events.close()
+	h.reader.close()
+	h.routes.close()
+	_ = h.ns.Close()
 }
 
 func current() (netns.NsHandle, error) {
@@ -96,27 +136,11 @@ func (h *Host) Retain() {
 // Close releases the Host when its last user calls it.
 func (h *Host) Close() {
 	hosts.Lock()
-	h.refs--
-	last := h.refs == 0
-	if last {
+	defer hosts.Unlock()
+	if h.refs--; h.refs == 0 {
 		delete(hosts.open, h.id)
+		close(h.reader.stop) // the reader closes the sockets once the kernel has answered it
 	}
-	hosts.Unlock()
-	if last {
-		h.shutDown()
-	}
-}
-
-func (h *Host) shutDown() {
-	close(h.stop)
-	for _, f := range h.events {
-		_ = f.Close()
-	}
-	h.running.Wait()
-	if h.queries != nil {
-		h.queries.close()
-	}
-	_ = h.ns.Close()
 }
 
 // Do runs fn on a thread in the namespace.
@@ -146,53 +170,23 @@ func (h *Host) Do(fn func() error) error {
 	return fn()
 }
 
-// Subscribe returns a channel that gets a value after links, addresses, routes
-// or policies have changed, and the function that ends this.
-func (h *Host) Subscribe() (<-chan struct{}, func()) {
-	c := make(chan struct{}, 1)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.subscribers[c] = struct{}{}
-	return c, func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.subscribers, c)
-	}
+// Invalidate makes every cached route stale, for a change that no event tells of.
+func (h *Host) Invalidate() {
+	h.Epoch.Add(1)
+	h.Invalidated.Notify()
 }
 
-// Addr is one of the host's addresses.
-type Addr struct {
-	IP   netip.Addr
-	Link int
+// Watch tells cheaply whether an answer still holds.
+type Watch struct {
+	counter *atomic.Uint64
+	seen    uint64
 }
 
-// Addrs lists the addresses that are ready for use.
-func (h *Host) Addrs() ([]Addr, error) {
-	list, err := dump(h, func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
-	var addrs []Addr
-	for _, a := range list {
-		if a.Flags&unix.IFA_F_TENTATIVE == 0 {
-			addrs = append(addrs, Addr{toAddr(a.IP), a.LinkIndex})
-		}
-	}
-	return addrs, err
-}
+// NewWatch holds until counter changes.
+func NewWatch(counter *atomic.Uint64) Watch { return Watch{counter, counter.Load()} }
 
-// dump runs a netlink listing in the namespace, again if a change cut into it.
-func dump[T netlink.Addr | netlink.Neigh | netlink.Rule](h *Host, list func() ([]T, error)) (all []T, err error) {
-	err = h.Do(func() error {
-		for try := 0; ; try++ {
-			all, err = list()
-			if !errors.Is(err, netlink.ErrDumpInterrupted) {
-				return err
-			}
-			if try == 8 {
-				return nil // the events of those changes are still to come
-			}
-		}
-	})
-	return all, err
-}
+// Holds reports that nothing has changed.
+func (w Watch) Holds() bool { return w.counter.Load() == w.seen }
 
 func toAddr(ip []byte) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)

@@ -1,8 +1,8 @@
 package host
 
 import (
-	"fmt"
-	"strconv"
+	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,59 +22,22 @@ type Link struct {
 	Carrier   bool  // switched on, and able to send
 	Parent    int   // 0 if it has none in this namespace
 	VLAN      uint16
-	XDP       bool // it has a program
+	XDP       bool   // it had a program when it was last read
+	altNames  string // each between NULs, so that Link stays comparable
 }
 
-// Link returns the interface with an index, or ENODEV.
-func (h *Host) Link(index int) (*Link, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	old := h.links[index]
-	if old != nil && old.Carrier {
-		return old, nil
-	}
-	// News of a carrier can be a second late, so its absence is never cached.
-	l, err := h.queryLink(index, "")
-	if err != nil {
-		return nil, err
-	}
-	if old != nil && l.Carrier {
-		h.announce()
-	}
-	h.links[index] = l
-	return l, nil
+// Life is one interface from its making to its deletion. An index cannot stand
+// for that, as a later interface may get it.
+type Life struct {
+	// Outages grows when the interface is reported to be without carrier, so
+	// that even a short flap is seen.
+	Outages atomic.Uint64
+	// Ended is set once it is deleted, or moved to another namespace.
+	Ended atomic.Bool
 }
 
-// LinkByName finds an interface by name, altname or, as a zone may have it, index.
-func (h *Host) LinkByName(name string) (*Link, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	l, err := h.queryLink(0, name)
-	if index, notNumber := strconv.Atoi(name); err != nil && notNumber == nil && index > 0 {
-		l, err = h.queryLink(index, "")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("interface %q: %w: name one that `ip link` lists", name, unix.ENODEV)
-	}
-	return l, nil
-}
-
-// queryLink needs h.mu.
-func (h *Host) queryLink(index int, name string) (*Link, error) {
-	q := h.queries
-	q.Lock()
-	defer q.Unlock()
-	native.PutUint32(q.begin(unix.RTM_GETLINK, 0, unix.SizeofIfInfomsg)[4:], uint32(index))
-	if name != "" {
-		q.put(unix.IFLA_ALT_IFNAME, append([]byte(name), 0)) // matches the name too
-	}
-	body, err := q.ask()
-	if err != nil {
-		return nil, err
-	}
-	l := parseLink(body)
-	l.Life = h.life(l.Index)
-	return l, nil
+func (l *Link) isNamed(name string) bool {
+	return l.Name == name || strings.Contains(l.altNames, "\x00"+name+"\x00")
 }
 
 func parseLink(body []byte) *Link {
@@ -98,6 +61,9 @@ func parseLink(body []byte) *Link {
 	}
 	if mode := attribute(attrs, unix.IFLA_XDP, unix.IFLA_XDP_ATTACHED); len(mode) > 0 {
 		l.XDP = mode[0] != 0
+	}
+	for _, name := range attributes(attribute(attrs, unix.IFLA_PROP_LIST)) {
+		l.altNames += "\x00" + unix.ByteSliceToString(name) + "\x00"
 	}
 	l.MTU6 = l.MTU
 	// The array begins with forwarding, hop_limit and mtu.

@@ -9,29 +9,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// maxResolves bounds the neighbours that wait for the reader.
+const maxResolves = 1024
+
 type neighbourKey struct {
 	link int
 	addr netip.Addr
 }
 
 type neighbour struct {
-	version atomic.Uint64 // grows when anything below changes, and at the end
-	mac     [6]byte
-	stale   bool
-	doubted bool
+	version    atomic.Uint64 // grows when anything below changes, and at the end
+	mac        [6]byte
+	stale      bool
+	confirming bool // the kernel has been asked to confirm the stale entry
 }
 
-// Watch tells cheaply whether an answer still holds.
-type Watch struct {
-	counter *atomic.Uint64
-	seen    uint64
+// neighbourTable holds the entries that can be sent to.
+type neighbourTable struct {
+	entries   map[neighbourKey]*neighbour
+	newcomers *atomic.Uint64 // grows with each new entry
+	// heard has the entries with an event since the reader's question, whose answer
+	// may be older. It is nil while there is no question.
+	heard map[neighbourKey]bool
 }
 
-// Holds reports that nothing has changed.
-func (w Watch) Holds() bool { return w.counter.Load() == w.seen }
-
-// NewWatch holds until counter changes.
-func NewWatch(counter *atomic.Uint64) Watch { return Watch{counter, counter.Load()} }
+func newNeighbourTable() neighbourTable {
+	return neighbourTable{entries: map[neighbourKey]*neighbour{}, newcomers: new(atomic.Uint64)}
+}
 
 // Neighbour returns the MAC of addr on a link, if the kernel knows it. Asking
 // counts as use: the kernel is told to confirm a stale entry, as it would be by
@@ -40,25 +44,34 @@ func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := neighbourKey{link, addr}
-	n := h.neighbours[key]
+	n := h.neighbours.entries[key]
 	if n == nil {
-		return mac, false, NewWatch(&h.newcomers)
+		return mac, false, NewWatch(h.neighbours.newcomers)
 	}
-	if n.stale && !n.doubted {
-		select {
-		case h.doubts <- key:
-			n.doubted = true
-		default: // asked again within one ageing period
-		}
+	if n.stale && !n.confirming {
+		n.confirming = h.askToResolve(key) // or else within one ageing period
 	}
 	return n.mac, true, NewWatch(&n.version)
 }
 
-// Resolve starts looking for addr on a link. It needs CAP_NET_ADMIN.
-func (h *Host) Resolve(link int, addr netip.Addr) { h.resolve(neighbourKey{link, addr}) }
+// Resolve has the kernel start looking for addr on a link. It needs CAP_NET_ADMIN.
+func (h *Host) Resolve(link int, addr netip.Addr) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.askToResolve(neighbourKey{link, addr})
+}
+
+func (h *Host) askToResolve(key neighbourKey) (asked bool) {
+	h.ask(func(w *work) {
+		if asked = len(w.resolve) < maxResolves; asked {
+			w.resolve[key] = true
+		}
+	})
+	return asked
+}
 
 func (h *Host) resolve(key neighbourKey) {
-	q := h.queries
+	q := h.reader.queries
 	q.Lock()
 	defer q.Unlock()
 	request := func(kind, flags uint16, neighbourFlags byte) ([]byte, error) {
@@ -83,48 +96,65 @@ func (h *Host) resolve(key neighbourKey) {
 }
 
 func (h *Host) loadNeighbours() error {
-	for key := range h.neighbours {
-		h.setNeighbour(key, nil, 0)
-	}
-	list, err := dump(h, func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
-	for _, n := range list {
-		if n.Family == unix.AF_INET || n.Family == unix.AF_INET6 {
-			h.setNeighbour(neighbourKey{n.LinkIndex, toAddr(n.IP)}, n.HardwareAddr, uint16(n.State))
+	t := &h.neighbours
+	h.Sync()
+	h.mu.Lock()
+	t.heard = map[neighbourKey]bool{}
+	h.mu.Unlock()
+	// A failure leaves no neighbours, and the kernel socket carries on.
+	messages, err := h.dump(unix.RTM_GETNEIGH, unix.SizeofNdMsg)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key := range t.entries {
+		if !t.heard[key] {
+			t.set(key, nil, 0)
 		}
 	}
+	for _, m := range messages {
+		if key, mac, state, ok := parseNeighbour(m); ok && !t.heard[key] {
+			t.set(key, mac, state)
+		}
+	}
+	t.heard = nil
 	return err
 }
 
-func (h *Host) neighbourEvent(m syscall.NetlinkMessage) {
-	b := m.Data
-	if len(b) < unix.SizeofNdMsg || b[0] != unix.AF_INET && b[0] != unix.AF_INET6 ||
-		b[10]&unix.NTF_PROXY != 0 || m.Header.Type == unix.RTM_GETNEIGH {
-		return
+func parseNeighbour(b []byte) (key neighbourKey, mac []byte, state uint16, ok bool) {
+	if len(b) < unix.SizeofNdMsg || b[0] != unix.AF_INET && b[0] != unix.AF_INET6 || b[10]&unix.NTF_PROXY != 0 {
+		return key, nil, 0, false
 	}
 	attrs := b[unix.SizeofNdMsg:]
-	key := neighbourKey{int(native.Uint32(b[4:])), toAddr(attribute(attrs, unix.NDA_DST))}
-	var mac []byte
-	if m.Header.Type == unix.RTM_NEWNEIGH {
-		mac = attribute(attrs, unix.NDA_LLADDR)
-	}
-	h.setNeighbour(key, mac, native.Uint16(b[8:]))
+	key = neighbourKey{int(native.Uint32(b[4:])), toAddr(attribute(attrs, unix.NDA_DST))}
+	return key, attribute(attrs, unix.NDA_LLADDR), native.Uint16(b[8:]), true
 }
 
-// setNeighbour keeps only entries that can be sent to.
-func (h *Host) setNeighbour(key neighbourKey, mac []byte, state uint16) {
+func (t *neighbourTable) event(m syscall.NetlinkMessage) {
+	key, mac, state, ok := parseNeighbour(m.Data)
+	if !ok {
+		return
+	}
+	if m.Header.Type == unix.RTM_DELNEIGH {
+		mac = nil
+	}
+	if t.set(key, mac, state); t.heard != nil {
+		t.heard[key] = true
+	}
+}
+
+func (t *neighbourTable) set(key neighbourKey, mac []byte, state uint16) {
 	const usable = unix.NUD_PERMANENT | unix.NUD_NOARP | unix.NUD_REACHABLE | unix.NUD_STALE | unix.NUD_DELAY | unix.NUD_PROBE
-	n := h.neighbours[key]
+	n := t.entries[key]
 	if n != nil {
 		n.version.Add(1)
 	}
 	if len(mac) != 6 || state&usable == 0 {
-		delete(h.neighbours, key)
+		delete(t.entries, key)
 		return
 	}
 	if n == nil {
 		n = new(neighbour)
-		h.neighbours[key] = n
-		h.newcomers.Add(1)
+		t.entries[key] = n
+		t.newcomers.Add(1)
 	}
-	n.mac, n.stale, n.doubted = [6]byte(mac), state&unix.NUD_STALE != 0, false
+	n.mac, n.stale, n.confirming = [6]byte(mac), state&unix.NUD_STALE != 0, false
 }

@@ -31,6 +31,9 @@ func newQuerier() (*querier, error) {
 
 // close makes later questions fail, so that none goes to the descriptor's next owner.
 func (q *querier) close() {
+	if q == nil {
+		return
+	}
 	q.Lock()
 	defer q.Unlock()
 	_ = unix.Close(q.fd)

@@ -27,9 +27,10 @@ type Route struct {
 	Special bool
 }
 
-// Route looks f up as the kernel would for a UDP socket. Its error is a bare errno.
+// Route looks f up as the kernel would for a UDP socket. Its error is a bare
+// errno. The kernel answers without the RTNL lock.
 func (h *Host) Route(f Flow) (Route, error) {
-	q := h.queries
+	q := h.routes
 	q.Lock()
 	defer q.Unlock()
 	dst, src := f.Dst.Addr(), f.Src.Addr()

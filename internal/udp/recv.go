@@ -19,6 +19,9 @@ const (
 
 // Reader receives in batches, and splits what GRO has merged.
 type Reader struct {
+	// Fixed keeps it from growing, for a socket that is busy only for moments.
+	Fixed bool
+
 	fd      int
 	zone    Zoner
 	bound   netip.Addr
@@ -79,7 +82,7 @@ func (r *Reader) Read(ms []packet.Message) int {
 func (r *Reader) buffer(i int) []byte { return r.buffers[i*bufferSize:][:bufferSize] }
 
 func (r *Reader) fill() {
-	if r.got == len(r.headers) && r.got < busyBuffers {
+	if r.got == len(r.headers) && r.got < busyBuffers && !r.Fixed {
 		r.allocate(busyBuffers)
 	} else {
 		r.reset(r.got)

@@ -3,6 +3,7 @@
 package device
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
 
 // ErrFewQueues is the Refusal of a veth that cannot take a program.
@@ -36,22 +38,23 @@ type Interface struct {
 
 // List describes the interface with that name or altname, or all if it is empty.
 func List(name string) ([]Interface, error) {
-	h, err := host.Open()
+	h, err := host.Open(context.Background())
 	if err != nil {
 		return nil, err
 	}
 	defer h.Close()
+	_ = h.Refresh(context.Background()) // which fails only with its context
 	var only *host.Link
 	if name != "" {
 		if only, err = h.LinkByName(name); err != nil {
 			return nil, err
 		}
 	}
-	links, err := whole(netlink.LinkList)
+	links, err := host.Whole(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list the interfaces: %w", err)
 	}
-	addrs, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addrs, err := host.Whole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list the addresses: %w", err)
 	}
@@ -77,12 +80,12 @@ func List(name string) ([]Interface, error) {
 }
 
 func describe(h *host.Host, link *host.Link) Interface {
-	device, refusal := fastpath.Device(h, link)
+	device, refusal := fastpath.DeviceOf(h, link)
 	if refusal != nil {
 		device = link
 	}
-	i := Interface{Link: *link, Refusal: refusal, Device: *device, Outlook: fastpath.Foresee(device), Features: features(device.Index)}
-	if refusal == nil && i.Virtual && i.Features != nil && !slices.Contains(i.Features, FeatureRedirect) {
+	i := Interface{Link: *link, Refusal: refusal, Device: *device, Outlook: fastpath.OutlookOf(device), Features: nic.Features(device.Index)}
+	if refusal == nil && i.Virtual && i.Features != nil && !slices.Contains(i.Features, nic.FeatureRedirect) {
 		i.Refusal = fmt.Errorf("%s has no native XDP, and generic mode would merge datagrams on a virtual device: use the kernel path", device.Name)
 		if device.Kind == "veth" { // it withdraws its features for this reason alone
 			i.Refusal = ErrFewQueues
@@ -112,14 +115,4 @@ func programID(links []netlink.Link, ifindex int) uint32 {
 		}
 	}
 	return 0
-}
-
-// whole repeats a listing that a change cut into.
-func whole[T any](list func() ([]T, error)) (all []T, err error) {
-	for range 10 {
-		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return all, err
 }

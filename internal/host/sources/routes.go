@@ -51,23 +51,24 @@ func ownAddresses() (own []netip.Prefix, err error) {
 	return own, nil
 }
 
-// reversePath returns the verdicts of rp_filter, which only IPv4 has.
-func reversePath(ifindex int) (map[netip.Prefix]bool, error) {
+// reversePath returns the verdicts of rp_filter, which only IPv4 has. plain is
+// false where routing rules make them too hard to tell, and all are refusals.
+func reversePath(ifindex int) (verdicts map[netip.Prefix]bool, plain bool, err error) {
 	link, err := netlink.LinkByIndex(ifindex)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	mode := max(rpFilter("all"), rpFilter(link.Attrs().Name))
 	if mode == 0 {
-		return map[netip.Prefix]bool{}, nil
+		return map[netip.Prefix]bool{}, true, nil
 	}
-	verdicts := map[netip.Prefix]bool{everything(netlink.FAMILY_V4): false}
+	verdicts = map[netip.Prefix]bool{everything(netlink.FAMILY_V4): false}
 	if plain, err := plainRules(); err != nil || !plain {
-		return verdicts, err
+		return verdicts, false, err
 	}
 	addrs, err := netlink.AddrList(link, netlink.FAMILY_V4)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	strict := mode == 1 || len(addrs) == 0 // the kernel is never loose without an address
 
@@ -91,7 +92,7 @@ func reversePath(ifindex int) (map[netip.Prefix]bool, error) {
 	for _, dst := range vetoed {
 		verdicts[dst] = false
 	}
-	return verdicts, err
+	return verdicts, true, err
 }
 
 func leavesBy(r netlink.Route, ifindex int) bool {

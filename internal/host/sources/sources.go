@@ -4,13 +4,13 @@
 package sources
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/ipsec"
 )
 
@@ -25,23 +25,59 @@ var martians = []netip.Prefix{
 	netip.MustParsePrefix("::ffff:0:0/96"),
 }
 
-// For returns the verdicts for datagrams that arrive on an interface of the
-// calling thread's network namespace, in the form of bpf's SetSources. They
-// depend on addresses, routes, routing rules, rp_filter and IPsec policies.
-func For(ifindex int) (verdicts map[netip.Prefix]bool, err error) {
-	for range 10 {
-		if verdicts, err = read(ifindex); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
+// Verdicts say which sources of the datagrams on one interface may take the fast
+// path. Nobody may change them.
+type Verdicts struct {
+	// Prefixes is in the form of bpf's SetSources.
+	Prefixes map[netip.Prefix]bool
+	// why4 and why6 are set where a whole family is left to the kernel.
+	why4, why6 string
+}
+
+// None leaves every source to the kernel.
+func None(why string) *Verdicts {
+	return &Verdicts{map[netip.Prefix]bool{everything(netlink.FAMILY_V4): false, everything(netlink.FAMILY_V6): false}, why, why}
+}
+
+// Refuses says why datagrams from addr are left to the kernel, or returns "". An
+// unspecified addr stands for the ordinary sources of its family.
+func (v *Verdicts) Refuses(addr netip.Addr) string {
+	why := v.why6
+	if addr.Is4() {
+		why = v.why4
+	}
+	if why != "" || addr.IsUnspecified() {
+		return why
+	}
+	if longestMatch(v.Prefixes, addr.WithZone(""), addr.BitLen()) {
+		return ""
+	}
+	return fmt.Sprintf("the kernel has to judge datagrams from %v, for rp_filter or an IPsec policy: see `ip route get %[1]v` and `ip xfrm policy`", addr)
+}
+
+// longestMatch returns the verdict of addr's longest prefix of at most that many bits.
+func longestMatch(verdicts map[netip.Prefix]bool, addr netip.Addr, bits int) bool {
+	for ; bits >= 0; bits-- {
+		if allowed, found := verdicts[netip.PrefixFrom(addr, bits).Masked()]; found {
+			return allowed
 		}
 	}
+	return true
+}
+
+// For returns the verdicts for an interface of the calling thread's network
+// namespace. They depend on addresses, routes, routing rules, rp_filter and IPsec
+// policies.
+func For(ifindex int) (*Verdicts, error) {
+	v, err := host.Whole(func() (*Verdicts, error) { return read(ifindex) })
 	if err != nil {
 		return nil, fmt.Errorf("read the host's source filters: %w", err)
 	}
-	return verdicts, nil
+	return v, nil
 }
 
-func read(ifindex int) (map[netip.Prefix]bool, error) {
-	verdicts, err := reversePath(ifindex)
+func read(ifindex int) (*Verdicts, error) {
+	verdicts, plain, err := reversePath(ifindex)
 	if err != nil {
 		return nil, err
 	}
@@ -68,10 +104,27 @@ func read(ifindex int) (map[netip.Prefix]bool, error) {
 			}
 		}
 	}
+	// A router's many routes mostly repeat the verdict of its default route.
+	for p, allowed := range verdicts {
+		if longestMatch(verdicts, p.Addr(), p.Bits()-1) == allowed {
+			delete(verdicts, p)
+		}
+	}
 	for p := range refused {
 		verdicts[p] = false
 	}
-	return verdicts, nil
+	v := &Verdicts{Prefixes: verdicts}
+	if !plain {
+		v.why4 = "the kernel has to judge every IPv4 source, as rp_filter is on and there are routing rules: see `ip rule`"
+	}
+	const policy = "an inbound IPsec policy covers every source: see `ip xfrm policy`"
+	if refused[everything(netlink.FAMILY_V4)] {
+		v.why4 = policy
+	}
+	if refused[everything(netlink.FAMILY_V6)] {
+		v.why6 = policy
+	}
+	return v, nil
 }
 
 // everything is the prefix of length zero.

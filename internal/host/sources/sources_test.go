@@ -92,10 +92,10 @@ func TestVerdictsAgreeWithTheKernel(t *testing.T) {
 				nettest.Check(t, host.Start(cmd))
 				nettest.Check(t, cmd.Wait())
 			}
-			verdicts := nettest.In(t, host, func() (map[netip.Prefix]bool, error) { return sources.For(pair.A.Index) })
+			verdicts := nettest.In(t, host, func() (*sources.Verdicts, error) { return sources.For(pair.A.Index) })
 			delivered := deliver(t, pair, s.want)
 			for source, want := range s.want {
-				allowed := lookup(verdicts, netip.MustParseAddr(source))
+				allowed := lookup(verdicts.Prefixes, netip.MustParseAddr(source))
 				if allowed != (want == fast) || delivered[source] != (want != refused) {
 					t.Errorf("%s: For allows it: %v, the kernel delivers it: %v, want outcome %d", source, allowed, delivered[source], want)
 				}
@@ -154,7 +154,7 @@ func TestAllocationsDoNotGrowWithTheRoutingTable(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	allocations := func() float64 {
 		return testing.AllocsPerRun(3, func() {
-			nettest.In(t, p.A.Host, func() (map[netip.Prefix]bool, error) { return sources.For(p.A.Index) })
+			nettest.In(t, p.A.Host, func() (*sources.Verdicts, error) { return sources.For(p.A.Index) })
 		})
 	}
 	few := allocations()

@@ -12,6 +12,7 @@ import (
 	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host/device"
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
 )
 
@@ -37,9 +38,9 @@ func checkLink(i device.Interface) Finding {
 	const check = "link"
 	switch {
 	case !i.Up:
-		return finding(check, Warn, "down").fix("sudo ip link set %s up", i.Name)
+		return finding(check, Fail, "down").fix("sudo ip link set %s up", i.Name)
 	case !i.Carrier:
-		return finding(check, Warn, "no carrier: check the cable, or the other end of a veth")
+		return finding(check, Fail, "no carrier: check the cable, or the other end of a veth")
 	case len(i.Subnets) == 0:
 		return finding(check, Warn, "up, without an address of its own").fix("sudo ip address add ADDRESS/PREFIX dev %s", i.Name)
 	}
@@ -53,11 +54,11 @@ func checkDriver(i device.Interface) Finding {
 		return finding(check, OK, "%s: native XDP is expected, though this kernel does not say", i.Driver)
 	case i.Features == nil:
 		return finding(check, OK, "%s: native or generic XDP; this kernel does not say which", i.Driver)
-	case slices.Contains(i.Features, device.FeatureZeroCopy) && fastpath.LosesInZeroCopy(i.Driver):
+	case slices.Contains(i.Features, nic.FeatureZeroCopy) && fastpath.LosesInZeroCopy(i.Driver):
 		return finding(check, OK, "%s: native XDP, in copy mode: as a module it can lose datagrams in zero-copy", i.Driver)
-	case slices.Contains(i.Features, device.FeatureZeroCopy):
+	case slices.Contains(i.Features, nic.FeatureZeroCopy):
 		return finding(check, OK, "%s: native XDP, and it advertises zero-copy", i.Driver)
-	case slices.Contains(i.Features, device.FeatureRedirect):
+	case slices.Contains(i.Features, nic.FeatureRedirect):
 		return finding(check, OK, "%s: native XDP, in copy mode", i.Driver)
 	}
 	return finding(check, Warn, "%s has no native XDP, which leaves the slower generic mode", i.Driver)
@@ -82,7 +83,7 @@ func checkMTU(i device.Interface) Finding {
 	const check = "mtu"
 	var f Finding
 	switch {
-	case i.Device.MTU > pageMTU && slices.Contains(i.Features, device.FeatureRedirect) && !slices.Contains(i.Features, device.FeatureMultiBuffer):
+	case i.Device.MTU > pageMTU && slices.Contains(i.Features, nic.FeatureRedirect) && !slices.Contains(i.Features, nic.FeatureMultiBuffer):
 		f = finding(check, Warn, "%d, and %s has no multi-buffer XDP: it may refuse the program", i.Device.MTU, i.Driver)
 	case i.Device.MTU > i.MaxMTU:
 		f = finding(check, Warn, "%d: the kernel carries packets over %d bytes", i.Device.MTU, i.MaxMTU)
@@ -124,22 +125,27 @@ func attachMode(ifindex int) string {
 }
 
 // checkSources finds filters that leave a whole IP version to the kernel.
-func checkSources(i device.Interface, verdicts map[netip.Prefix]bool) Finding {
+func checkSources(i device.Interface, verdicts *sources.Verdicts) Finding {
 	const check = "sources"
 	allRefused := func(unspecified netip.Addr) bool {
-		for prefix, allowed := range verdicts {
+		for prefix, allowed := range verdicts.Prefixes {
 			if allowed && prefix.Addr().Is4() == unspecified.Is4() {
 				return false
 			}
 		}
-		_, listed := verdicts[netip.PrefixFrom(unspecified, 0)]
+		_, listed := verdicts.Prefixes[netip.PrefixFrom(unspecified, 0)]
 		return listed
+	}
+	// A host that only lacks IPv4 routes still receives IPv6 on the rings.
+	status := Warn
+	if verdicts.Refuses(netip.IPv4Unspecified()) != "" || verdicts.Refuses(netip.IPv6Unspecified()) != "" {
+		status = Fail
 	}
 	switch {
 	case allRefused(netip.IPv6Unspecified()):
-		return finding(check, Warn, "an IPsec policy leaves all IPv6 sources to the kernel; see 'ip xfrm policy'")
+		return finding(check, status, "an IPsec policy leaves all IPv6 sources to the kernel; see 'ip xfrm policy'")
 	case allRefused(netip.IPv4Unspecified()):
-		return finding(check, Warn, "the kernel receives all IPv4: rp_filter is on with routing rules or without a route, or an IPsec policy applies").
+		return finding(check, status, "the kernel receives all IPv4: rp_filter is on with routing rules or without a route, or an IPsec policy applies").
 			fix("sudo sysctl net/ipv4/conf/all/rp_filter=0 net/ipv4/conf/%s/rp_filter=0", i.Name)
 	}
 	return finding(check, OK, "neither rp_filter nor IPsec takes over the receiving")

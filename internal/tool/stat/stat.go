@@ -39,7 +39,7 @@ type Endpoint struct {
 // error. A program must be there at the start; later it may come and go.
 func Watch(ctx context.Context, name string, interval time.Duration) iter.Seq2[Sample, error] {
 	return func(yield func(Sample, error) bool) {
-		link, err := find(name)
+		link, err := find(ctx, name)
 		if err != nil {
 			yield(Sample{}, err)
 			return
@@ -71,8 +71,8 @@ func Watch(ctx context.Context, name string, interval time.Duration) iter.Seq2[S
 }
 
 // find returns the interface that would have name's program.
-func find(name string) (*host.Link, error) {
-	h, err := host.Open()
+func find(ctx context.Context, name string) (*host.Link, error) {
+	h, err := host.Open(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -27,10 +27,9 @@ func expectCarrier(device *host.Link) bool {
 
 // awaitCarrier reports whether the carrier came. It asks the kernel, whose news
 // of the loss can be a second late.
-func (p *port) awaitCarrier(ctx context.Context, name string) bool {
-	defer p.host.Sync()
+func (d *device) awaitCarrier(ctx context.Context) bool {
 	return retry(ctx, carrierWait, unix.ENETDOWN, func() error {
-		now, err := p.host.LinkByName(name)
+		now, err := d.host.ReadLink(ctx, d.link.Index)
 		if err == nil && !now.Carrier {
 			return unix.ENETDOWN
 		}

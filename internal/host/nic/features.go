@@ -1,4 +1,4 @@
-package device
+package nic
 
 import (
 	"encoding/binary"
@@ -26,9 +26,9 @@ const (
 	netdevIfindex, netdevFeatures = 1, 3
 )
 
-// features returns the XDP features that an interface advertises. It returns nil
+// Features returns the XDP features that an interface advertises. It returns nil
 // if it cannot tell: kernels before 6.3 lack the netdev family.
-func features(ifindex int) []string {
+func Features(ifindex int) []string {
 	family, err := netlink.GenlFamilyGet("netdev")
 	if err != nil {
 		return nil

@@ -1,0 +1,125 @@
+package carrier
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
+)
+
+// attachment is an endpoint's share of the fast path on one interface: its rings
+// and its steering rules. The selector's lock guards it.
+type attachment struct {
+	link     *host.Link
+	lease    *fastpath.Lease
+	rx       []*source // one for each queue
+	steering error     // why the program does not send the endpoint its traffic
+}
+
+// readRings makes in read the lease's RX rings that it does not read yet.
+func (a *attachment) readRings(in *receiver) error {
+	for _, rx := range a.lease.RX()[len(a.rx):] {
+		s, err := in.addRing(a.link, rx, a.lease.Virtual)
+		if err != nil {
+			return err
+		}
+		a.rx = append(a.rx, s)
+	}
+	return nil
+}
+
+// steer gives the XDP program the addresses that the socket would receive on. It
+// returns only a failure of the program's.
+func (a *attachment) steer(b *binding, own *host.Addresses) error {
+	link := b.host.Current(a.link)
+	local, peer := b.Addrs()
+	target := fastpath.Target{MAC: link.MAC, Peer: peer, Queues: len(a.rx)}
+	a.steering = nil
+	switch addr := local.Addr().WithZone(""); {
+	case link.SlaveKind != "":
+		a.steering = fmt.Errorf("%s has become a member of a %s, which AF_XDP would bypass", link.Name, link.SlaveKind)
+	case addr.IsUnspecified():
+		for _, wildcard := range wildcards(b) {
+			target.Locals = append(target.Locals, netip.AddrPortFrom(wildcard, local.Port()))
+		}
+	case own.Reaches(addr, link.Index):
+		target.Locals = []netip.AddrPort{netip.AddrPortFrom(addr, local.Port())}
+	default:
+		a.steering = fmt.Errorf("no interface has the address %v: see `ip address`", addr)
+	}
+	if err := a.lease.Steer(target); err != nil {
+		a.steering = fmt.Errorf("steer the port on %s: %w: see `xdpfab doctor %[1]s`", link.Name, err)
+		return a.steering
+	}
+	return nil
+}
+
+// wildcards returns the unspecified address of each family that the socket carries.
+func wildcards(b *binding) (list []netip.Addr) {
+	for _, addr := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		if b.socket.Carries(addr) {
+			list = append(list, addr)
+		}
+	}
+	return list
+}
+
+func (a *attachment) unsteer() { _ = a.lease.Steer(fastpath.Target{}) }
+
+// obstacle says why the rings cannot carry the endpoint's ordinary traffic both
+// ways, or returns "". path is the one to the peer, if there is a peer.
+func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path) string {
+	link := b.host.Current(a.link)
+	_, peer := b.Addrs()
+	switch {
+	case link.Life.Ended.Load():
+		return errGone(link).Error()
+	case a.lease.Detached():
+		return errDetached(link).Error()
+	case !link.Up:
+		return fmt.Sprintf("%s is down: run `ip link set %[1]s up`", link.Name)
+	case !link.Carrier:
+		return link.Name + " has no carrier: check both ends of the link"
+	case a.steering != nil:
+		return a.steering.Error()
+	}
+	var why string
+	if peer.IsValid() {
+		why = cmp.Or(routeObstacle(b.host, link, path), a.lease.Sources().Refuses(peer.Addr()))
+	} else {
+		for _, family := range wildcards(b) {
+			why = cmp.Or(why, a.lease.Sources().Refuses(family))
+		}
+	}
+	if why == "" && !out.ringOpen(link) {
+		return "the TX socket on " + link.Name + " was lost with the link, and there is no new one yet: that takes a descriptor and CAP_NET_RAW"
+	}
+	return why
+}
+
+func routeObstacle(h *host.Host, link *host.Link, path *connect.Path) string {
+	if err := offLink(h, link, path); err != nil {
+		return err.Error()
+	}
+	// While the next hop is unknown, nothing reaches the peer by any path.
+	if path.Direct == 0 && !path.Unresolved {
+		return fmt.Sprintf("the kernel has to send to %v, for IPsec, a broadcast, or a route that encapsulates or locks its MTU: see `ip route get %[1]v`", path.Peer.Addr())
+	}
+	return ""
+}
+
+// release frees the rings and all that is unread in them, once no loan has one. If
+// that is now, it returns what Lease.Release does.
+func (a *attachment) release(in *receiver) <-chan struct{} {
+	result := make(chan (<-chan struct{}), 1)
+	in.retire(a.rx, false, func() { result <- a.lease.Release() })
+	select {
+	case detached := <-result:
+		return detached
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,75 @@
+package carrier
+
+import (
+	"net/netip"
+
+	"github.com/xdpfab/xdpfab/batch"
+	"github.com/xdpfab/xdpfab/connect"
+)
+
+// accept chooses the lane for one datagram. It returns 0 and no error if there is
+// no room.
+func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
+	peer, err := s.destination(to.Peer)
+	if err != nil {
+		return 0, err
+	}
+	path := s.lookUp(peer, to.Local.Unmap())
+	o := batch.Options{ECN: to.ECN, More: flags&More != 0, Confirm: flags&TransmitComplete != 0}
+	asSocket, oversize := flags&AsSocket != 0, len(p) > path.MaxPayload
+	switch {
+	case path.Err != nil:
+		return 0, path.Err
+	case oversize && !asSocket:
+		return 0, errTooLong(len(p), path.MaxPayload)
+	case path.NoCarrier:
+		// A kernel socket would take it and say nothing.
+		return s.q.Reject(peer, o, errLinkDown), nil
+	case len(p) <= onRing(path):
+		if seq := s.q.Put(path, p, o); seq != 0 || s.q.HasRing() {
+			return seq, nil
+		}
+		// The ring has lost its socket with the link. Waiting for the next keeps the order.
+		if flags&DontWait == 0 && s.rings[path.Interface].lease.TXExpected() {
+			return 0, nil
+		}
+	}
+	d := forSocket(path, p)
+	if asSocket && (oversize || !o.More) {
+		seq, err := s.q.Write(d, o)
+		if err != nil {
+			err = s.blameLink(err, path.Interface)
+		}
+		return seq, err
+	}
+	return s.q.Post(d, o), nil
+}
+
+// forSocket addresses p for the kernel socket.
+func forSocket(path *connect.Path, p []byte) batch.Datagram {
+	return batch.Datagram{
+		Data: p, Peer: path.Peer, Source: path.Source, Scope: path.Scope, Interface: path.Interface,
+		Unresolved: path.Unresolved, NextHop: path.NextHop,
+	}
+}
+
+// onRing is the longest payload that path takes on the ring, or less than 0.
+func onRing(path *connect.Path) int {
+	if path.Direct == 0 {
+		return -1
+	}
+	return min(path.MaxPayload, path.Direct-path.HeaderLen())
+}
+
+// sendRun chooses the lane for a batch: it is the short way to the kernel socket for equal-sized datagrams that
+// begin ps. It returns how many it accepted, and leaves every other case to send.
+func (s *sender) sendRun(ps [][]byte, flags Flags) int {
+	if len(ps) < 2 || s.q.Pending() || flags&^(More|DontWait) != 0 || !s.peer.IsValid() || s.sendable(flags) != nil {
+		return 0
+	}
+	path, size := s.lookUp(s.peer, netip.Addr{}), len(ps[0])
+	if path.Err != nil || path.NoCarrier || path.Unresolved || size > path.MaxPayload || size <= onRing(path) {
+		return 0
+	}
+	return s.q.WriteRun(forSocket(path, nil), ps, flags&More != 0)
+}

@@ -1,0 +1,253 @@
+package carrier
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
+)
+
+// retryInterval separates tries for the fast path where no event would tell that
+// the obstacle is gone.
+const retryInterval = 2 * time.Second
+
+// selector decides on which interfaces an endpoint has attachments. Its goroutine
+// does all that may wait for the kernel, so nobody has to wait for it.
+type selector struct {
+	b   *binding
+	out *sender
+	in  *receiver
+
+	life     context.Context // ends with the endpoint
+	cancel   context.CancelFunc
+	requests chan func() // for the goroutine
+	changed  notify.Signal
+
+	// The goroutine writes these under mu, and reads them without.
+	mu         sync.Mutex
+	candidates []*candidate
+	home       *candidate // where the endpoint's ordinary traffic goes, or nil
+	obstacle   error      // why there is no home, or no use in attaching there
+	own        *host.Addresses
+	ended      error // why the endpoint has failed for good
+
+	// mu guards these.
+	leases    []*fastpath.Lease // those not yet released
+	pastDrops uint64            // of the others
+	last      *Info             // as at stop
+}
+
+// candidate is an interface on which the endpoint has, or would like, an attachment.
+type candidate struct {
+	link *host.Link
+	name string // what the program called it; empty if the route or an address chose it
+	held *attachment
+
+	failure  error      // why held is nil
+	lasting  bool       // only Attach tries again
+	failedOn *host.Link // as it was then
+	retryAt  time.Time  // zero: with the next change
+	gone     bool       // link was deleted, and name has no successor yet
+}
+
+func (s *selector) init(b *binding, out *sender, in *receiver) {
+	s.b, s.out, s.in, s.requests = b, out, in, make(chan func(), 1)
+	s.life, s.cancel = context.WithCancel(context.Background())
+	if b.named != nil {
+		s.home = &candidate{link: b.named, name: b.opts.Interface}
+		s.candidates = []*candidate{s.home}
+	}
+}
+
+// start returns once the path is chosen, with an error if the endpoint is not to open.
+func (s *selector) start(ctx context.Context) error {
+	chosen := make(chan error, 1)
+	s.b.host.Retain()
+	go func() {
+		defer s.b.host.Close()
+		changed := s.b.host.Changed.Next()
+		s.review()
+		err := s.openingError()
+		if chosen <- err; err == nil {
+			s.follow(changed)
+		}
+	}()
+	select {
+	case err := <-chosen:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// openingError follows the first review.
+func (s *selector) openingError() error {
+	why := s.obstacle
+	if why == nil && s.home != nil {
+		why = s.home.failure
+	}
+	if s.b.opts.RequireXDP && !errors.Is(why, errGroupPeer) || errors.Is(why, fastpath.ErrTooLarge) {
+		return why
+	}
+	return nil
+}
+
+func (s *selector) follow(changed <-chan struct{}) {
+	for s.ended == nil {
+		var retry <-chan time.Time
+		if slices.ContainsFunc(s.candidates, s.awaitsRetry) {
+			retry = time.After(retryInterval)
+		}
+		select {
+		case <-s.life.Done():
+			return
+		case request := <-s.requests:
+			request()
+		case <-changed:
+		case <-retry:
+		}
+		changed = s.b.host.Changed.Next()
+		s.review()
+	}
+}
+
+func (s *selector) awaitsRetry(c *candidate) bool {
+	return !c.retryAt.IsZero() && (c.held != nil || s.wants(c))
+}
+
+// Attach gives the endpoint the fast path on one more interface.
+func (s *selector) Attach(ctx context.Context, name string) error {
+	if s.b.opts.KernelOnly {
+		return advice.Add(syscall.EINVAL, "Config.Path is PathKernel: open the endpoint with PathAuto to attach it")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	result := make(chan error, 1)
+	requests := s.requests
+	for ctx.Err() == nil {
+		select {
+		case requests <- func() { result <- s.attachTo(ctx, name) }:
+			requests = nil
+		case err := <-result:
+			return adviseOnDescriptors(err)
+		case <-s.life.Done():
+			return s.ending()
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
+}
+
+// ending is the error of calls once life is over.
+func (s *selector) ending() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.last == nil && s.ended != nil {
+		return s.ended
+	}
+	return net.ErrClosed
+}
+
+func (s *selector) attachTo(ctx context.Context, name string) error {
+	link, err := s.b.host.FindLink(ctx, name)
+	if err != nil {
+		return err
+	}
+	if err := s.addressObstacle(link); err != nil {
+		return err
+	}
+	if c := s.candidateOn(link); c != nil && c.held != nil {
+		c.held.lease.CheckAttached()
+	}
+	if s.noteLosses(); s.ended != nil {
+		return s.ended
+	}
+	if err := s.readAddresses(); err != nil {
+		return err
+	}
+	c := s.candidateOn(link)
+	if c == nil {
+		c = &candidate{link: link}
+	}
+	if c.held == nil {
+		if err := s.attach(ctx, c, nil); err != nil {
+			return err
+		}
+	}
+	s.update(func() { c.name = name })
+	return nil
+}
+
+func (s *selector) candidateOn(link *host.Link) *candidate {
+	for _, c := range s.candidates {
+		if c.link.Life == link.Life {
+			return c
+		}
+	}
+	return nil
+}
+
+// update is how the goroutine changes what Info is made from.
+func (s *selector) update(change func()) {
+	s.mu.Lock()
+	change()
+	s.mu.Unlock()
+	s.changed.Notify()
+}
+
+// readdress follows a Connect. Once it returns, the rings take in nothing from others.
+func (s *selector) readdress() {
+	s.update(func() {
+		for _, c := range s.candidates {
+			if c.held != nil && s.last == nil {
+				_ = c.held.steer(s.b, s.own) // what is not steered reaches the socket
+			}
+		}
+	})
+	select {
+	case s.requests <- func() {}: // for the review that follows
+	default:
+	}
+}
+
+// stop ends the steering, and hands over the attachments. It does not wait for the
+// goroutine, which releases what it is still attaching or retiring.
+func (s *selector) stop() (held []*attachment) {
+	s.update(func() {
+		s.last = new(s.info())
+		for _, c := range s.candidates {
+			if c.held != nil {
+				c.held.unsteer()
+				held = append(held, c.held)
+			}
+		}
+	})
+	s.cancel()
+	return held
+}
+
+// ringDrops counts the frames that found an RX ring full.
+func (s *selector) ringDrops() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n := s.pastDrops
+	for _, l := range s.leases {
+		n += l.Dropped()
+	}
+	return n
+}
+
+func errGone(link *host.Link) error { return fmt.Errorf("%s was deleted or moved", link.Name) }
+
+func errDetached(link *host.Link) error {
+	return fmt.Errorf("the XDP program was detached from %s: call Attach to get the fast path back", link.Name)
+}

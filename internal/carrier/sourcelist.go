@@ -1,0 +1,146 @@
+package carrier
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
+)
+
+// maxLeftovers bounds the bytes that are kept from retired sources, for a program
+// that does not read while attachments come and go. Each message counts
+// leftoverCost beside its data.
+const maxLeftovers, leftoverCost = 64 << 20, 128
+
+// sourceList holds a receiver's sources other than the companion.
+type sourceList struct {
+	polled atomic.Pointer[[]*source] // replaced under listMu, never changed in place
+	kept   atomic.Int64              // bytes of leftovers
+
+	listMu           sync.Mutex
+	past, pastKernel uint64 // what the sources that have left the list had lent
+}
+
+// replace takes old out of the list and puts next in. Either may be nil.
+func (l *sourceList) replace(old, next *source) {
+	l.listMu.Lock()
+	defer l.listMu.Unlock()
+	list := slices.Clone(*l.polled.Load())
+	if i := slices.Index(list, old); i >= 0 {
+		list = slices.Delete(list, i, i+1)
+		if l.past += old.received.Load(); old.kernel {
+			l.pastKernel += old.received.Load()
+		}
+	}
+	if next != nil {
+		list = append(list, next)
+	}
+	l.polled.Store(&list)
+}
+
+// received counts the datagrams that were lent, and those of them that the kernel carried.
+func (r *receiver) received() (all, kernel uint64) {
+	r.listMu.Lock()
+	defer r.listMu.Unlock()
+	own := r.companion.received.Load()
+	all, kernel = r.past+own, r.pastKernel+own
+	for _, s := range *r.polled.Load() {
+		n := s.received.Load()
+		if all += n; s.kernel {
+			kernel += n
+		}
+	}
+	return all, kernel
+}
+
+// addRing makes the receiver read one more RX ring.
+func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool) (*source, error) {
+	s := &source{in: r, fd: rx.FD, feed: &ringFeed{
+		ring: rx.Ring, mem: rx.Mem, refill: rx.Refill, virtual: virtual, invalid: &r.invalid,
+		zone: func(a netip.Addr) netip.Addr { return r.b.zone(a, link.Index) },
+	}}
+	if err := r.sources.add(rx.FD); err != nil {
+		return nil, err
+	}
+	r.replace(nil, s)
+	return s, nil
+}
+
+// retire ends the use of sources, and calls free after that: at once, or when the
+// last loan returns. With keep, what they still hold is read later all the same.
+func (r *receiver) retire(sources []*source, keep bool, free func()) {
+	var left atomic.Int32
+	left.Store(int32(len(sources)) + 1)
+	release := func() {
+		if left.Add(-1) == 0 {
+			free()
+		}
+	}
+	for _, s := range sources {
+		s.retire(func() {
+			var rest *source
+			if keep {
+				rest = r.copyUnread(s)
+			}
+			r.replace(s, rest)
+			r.wake()
+			release()
+		})
+	}
+	release()
+}
+
+// copyUnread returns a source with what s holds, or nil if that is nothing.
+func (r *receiver) copyUnread(s *source) *source {
+	s.copying.Lock()
+	defer s.copying.Unlock()
+	rest := &leftovers{in: r}
+	for full := false; !r.isShut.Load() && (!full || !s.kernel); s.feed.done() { // a socket can be filled for ever
+		n := s.feed.read(s.messages[:])
+		if n == 0 {
+			break
+		}
+		for _, m := range s.messages[:n] {
+			if full = r.kept.Load() > maxLeftovers; full {
+				r.forfeited.Add(1)
+				continue
+			}
+			r.kept.Add(int64(len(m.Data) + leftoverCost))
+			m.Data = bytes.Clone(m.Data)
+			rest.messages = append(rest.messages, m)
+		}
+	}
+	if len(rest.messages) == 0 {
+		return nil
+	}
+	rest.source = &source{in: r, fd: -1, kernel: s.kernel, feed: rest}
+	return rest.source
+}
+
+// leftovers is the feed of what was unread in a retired source.
+type leftovers struct {
+	in       *receiver
+	source   *source
+	messages []Message
+}
+
+func (l *leftovers) read(ms []Message) int {
+	n := copy(ms, l.messages)
+	for _, m := range ms[:n] {
+		l.in.kept.Add(-int64(len(m.Data) + leftoverCost))
+	}
+	clear(l.messages[:n])
+	l.messages = l.messages[n:]
+	return n
+}
+
+func (l *leftovers) done() bool {
+	if len(l.messages) == 0 {
+		l.in.replace(l.source, nil)
+	}
+	return len(l.messages) > 0
+}

@@ -1,0 +1,122 @@
+package fastpath
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/notify"
+)
+
+// vacancyWait is how long a freed place is kept from endpoints that fell back, for
+// a program that closes one endpoint to open another.
+const vacancyWait = time.Second
+
+// pool deals a device's frames to its leases.
+type pool struct {
+	plan plan // as at opening
+
+	mu        sync.Mutex // never held while the kernel may wait
+	queues    []*queue   // only ever appended to
+	shortfall string     // why the interface's later queues are not among them
+	taken     []bool     // by slot
+	claimed   int        // the RX quotas together
+	returning int        // shares that a release is about to give back
+	vacated   time.Time
+	returned  notify.Signal
+}
+
+// share is what one lease has of a pool.
+type share struct {
+	slot, quota       int
+	txQueue           *queue
+	txFirst, txFrames int
+}
+
+func newPool(sizes plan, queues []*queue) *pool {
+	return &pool{plan: sizes, queues: queues, taken: make([]bool, sizes.endpoints)}
+}
+
+// take waits for shares that are on their way back before it gives up.
+func (p *pool) take(ctx context.Context, r Request) (share, error) {
+	for {
+		returned := p.returned.Next()
+		s, ok, later := p.tryTake(r)
+		if ok {
+			return s, nil
+		}
+		if !later {
+			return s, advice.Add(unix.ENOBUFS, fmt.Sprintf(
+				"%s has room for %d endpoints with RxRing %d and TxRing %d, and none left for this one: raise Config.Endpoints on the first that opens (and `ulimit -l`), or use the kernel path",
+				r.Link.Name, p.plan.endpoints, p.plan.rx, p.plan.tx))
+		}
+		select {
+		case <-returned:
+		case <-ctx.Done():
+			return s, ctx.Err()
+		}
+	}
+}
+
+func (p *pool) tryTake(r Request) (s share, ok, later bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if r.After != nil && time.Since(p.vacated) < vacancyWait {
+		return s, false, false
+	}
+	s = share{slot: slices.Index(p.taken, false), quota: cmp.Or(r.RxRing, p.plan.rx), txFrames: cmp.Or(r.TxRing, p.plan.tx)}
+	if s.slot < 0 || p.claimed+s.quota > p.plan.endpoints*p.plan.rx {
+		return s, false, p.returning > 0
+	}
+	// Starting at the slot spreads the leases over the TX queues.
+	for i := range p.plan.txQueues {
+		s.txQueue = p.queues[(s.slot+i)%p.plan.txQueues]
+		if s.txFirst = s.txQueue.lendFrames(s.txFrames); s.txFirst >= 0 {
+			p.taken[s.slot], p.claimed = true, p.claimed+s.quota
+			p.circulate()
+			return s, true, false
+		}
+	}
+	return s, false, p.returning > 0
+}
+
+func (p *pool) circulate() {
+	for _, q := range p.queues {
+		q.circulate(p.claimed)
+	}
+}
+
+// expect announces a giveBack.
+func (p *pool) expect() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.returning++
+}
+
+func (p *pool) giveBack(s share) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.taken[s.slot], p.claimed, p.returning, p.vacated = false, p.claimed-s.quota, p.returning-1, time.Now()
+	s.txQueue.markLent(s.txFirst, s.txFrames, false)
+	p.returned.Notify()
+}
+
+// extend adds queues, or says why it could not.
+func (p *pool) extend(queues []*queue, shortfall string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queues, p.shortfall = append(p.queues, queues...), shortfall
+	p.circulate()
+}
+
+func (p *pool) state() (queues []*queue, shortfall string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.queues, p.shortfall
+}

@@ -1,0 +1,232 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/host/ipsec"
+)
+
+// ageing bounds how long a change without a netlink event goes unseen: a
+// redirect, a path MTU that expired or that another socket learned, or a link's
+// IPv6 MTU.
+const ageing = 5 * time.Second
+
+// reader asks the questions that may wait for the RTNL lock.
+type reader struct {
+	queries *querier
+	dumps   map[int]*nl.SocketHandle
+	next    *work // guarded by Host.mu; nil if nothing is asked
+	wake    chan struct{}
+	stop    chan struct{}
+	late    atomic.Bool // somebody gave up waiting for the work in hand
+
+	loaded  chan struct{} // closed after the first reading
+	loadErr error
+}
+
+// work is what the reader has been asked for.
+type work struct {
+	links, neighbours, rules, policies bool // whole tables
+
+	oneLink map[int]bool
+	gone    map[int]*Life
+	resolve map[neighbourKey]bool
+	done    chan struct{}
+}
+
+func (r *reader) open() (err error) {
+	r.wake, r.stop, r.loaded = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	if r.queries, err = newQuerier(); err != nil {
+		return err
+	}
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE) // to no group
+	if err == nil {
+		r.dumps = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}
+	}
+	return err
+}
+
+func (r *reader) close() {
+	r.queries.close()
+	for _, s := range r.dumps {
+		s.Close()
+	}
+}
+
+// ask adds to the reader's next round, and returns a channel that is closed after
+// it. It needs h.mu.
+func (h *Host) ask(add func(*work)) <-chan struct{} {
+	r := &h.reader
+	if r.next == nil {
+		r.next = &work{oneLink: map[int]bool{}, gone: map[int]*Life{}, resolve: map[neighbourKey]bool{}, done: make(chan struct{})}
+		select {
+		case r.wake <- struct{}{}:
+		default:
+		}
+	}
+	add(r.next)
+	return r.next.done
+}
+
+// Refresh waits, until ctx ends, for the links to be read again. The kernel
+// announces neither a new XDP program, nor a new altname of a link that is down.
+func (h *Host) Refresh(ctx context.Context) error {
+	return h.await(ctx, func(w *work) { w.links = true })
+}
+
+func (h *Host) await(ctx context.Context, add func(*work)) error {
+	h.mu.Lock()
+	done := h.ask(add)
+	h.mu.Unlock()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// read is the reader's goroutine.
+func (h *Host) read() {
+	r := &h.reader
+	defer h.closeSockets()
+	everything := work{links: true, neighbours: true, rules: true, policies: true}
+	r.loadErr = errors.Join(h.loadLinks(), h.loadNeighbours())
+	incomplete := h.do(&work{rules: true, policies: true}) != nil
+	close(r.loaded)
+
+	tick := time.NewTicker(ageing)
+	defer tick.Stop()
+	for {
+		select {
+		case <-r.stop:
+			return
+		case <-r.wake:
+			h.mu.Lock()
+			w := r.next
+			r.next = nil
+			h.mu.Unlock()
+			incomplete = h.do(w) != nil || incomplete
+			r.late.Store(false)
+			close(w.done)
+		case <-tick.C:
+			// A listing can fail, as for want of a descriptor.
+			incomplete = incomplete && h.do(&everything) != nil
+			h.mu.Lock()
+			used := maps.Clone(h.links.used)
+			h.mu.Unlock()
+			_ = h.do(&work{oneLink: used})
+			h.Invalidate()
+		}
+	}
+}
+
+func (h *Host) do(w *work) (err error) {
+	for index, life := range w.gone {
+		h.replaceLink(index, life)
+	}
+	for index := range w.oneLink {
+		h.loadLink(index)
+	}
+	for key := range w.resolve {
+		h.resolve(key)
+	}
+	for _, table := range []struct {
+		wanted bool
+		load   func() error
+	}{{w.links, h.loadLinks}, {w.neighbours, h.loadNeighbours}, {w.rules, h.loadRules}, {w.policies, h.loadPolicies}} {
+		if table.wanted {
+			err = errors.Join(err, table.load())
+		}
+	}
+	return err
+}
+
+// Whole repeats a netlink listing that a change cut into, ten times at most.
+func Whole[T any](list func() (T, error)) (all T, err error) {
+	for range 10 {
+		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return all, err
+}
+
+// dump returns the messages of one of the kernel's tables. header is the size of
+// their fixed part. It waits for the kernel.
+func (h *Host) dump(kind, header int, attrs ...nl.NetlinkRequestData) ([][]byte, error) {
+	messages, err := Whole(func() ([][]byte, error) {
+		req := nl.NewNetlinkRequest(kind, unix.NLM_F_DUMP)
+		req.Sockets, req.RawData = h.reader.dumps, make([]byte, header)
+		for _, a := range attrs {
+			req.AddRawData(a.Serialize())
+		}
+		return req.Execute(unix.NETLINK_ROUTE, 0)
+	})
+	if errors.Is(err, netlink.ErrDumpInterrupted) {
+		err = nil // the events of those changes are still to come
+	}
+	return messages, err
+}
+
+func (h *Host) loadRules() error {
+	rules, err := h.dump(unix.RTM_GETRULE, unix.SizeofRtMsg)
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) { // built without policy routing
+		err = nil
+	}
+	byPort := err != nil || slices.ContainsFunc(rules, func(r []byte) bool {
+		return attribute(r[unix.SizeofRtMsg:], unix.FRA_DPORT_RANGE) != nil
+	})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if next := h.reader.next; next == nil || !next.rules {
+		h.portRules = byPort
+		h.Invalidate()
+	}
+	return err
+}
+
+// RoutesByPort reports whether a routing rule may look at the destination port.
+func (h *Host) RoutesByPort() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.portRules
+}
+
+func (h *Host) loadPolicies() error {
+	if !h.events.hasPolicies {
+		return nil
+	}
+	var protected []netip.Prefix
+	err := h.Do(func() (err error) {
+		protected, err = ipsec.Peers(netlink.XFRM_DIR_OUT)
+		return err
+	})
+	if err != nil {
+		protected = ipsec.Everyone()
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if next := h.reader.next; next == nil || !next.policies {
+		h.protected = protected
+		h.Invalidate()
+	}
+	return err
+}
+
+// Protected reports whether an IPsec policy may apply to UDP sent to addr.
+func (h *Host) Protected(addr netip.Addr) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.ContainsFunc(h.protected, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
