@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,7 @@ func OpenRing(ifindex, queue, frames int) (Ring, io.Closer, error) {
 	if frames < window || frames&(frames-1) != 0 {
 		return Ring{}, nil, advice.Add(syscall.EINVAL, fmt.Sprintf("a ring of %d frames: use a power of two, from %d", frames, window))
 	}
-	h, err := host.Open()
+	h, err := host.Open(context.Background())
 	if err != nil {
 		return Ring{}, nil, err
 	}

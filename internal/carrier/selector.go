@@ -70,17 +70,16 @@ func (s *selector) init(b *binding, out *sender, in *receiver) {
 
 // start returns once the path is chosen, with an error if the endpoint is not to open.
 func (s *selector) start(ctx context.Context) error {
-	chosen := make(chan error, 1)
-	s.b.host.Retain()
-	go func() {
-		defer s.b.host.Close()
+	chosen := s.b.host.Go(func() error {
 		changed := s.b.host.Changed.Next()
 		s.review()
 		err := s.openingError()
-		if chosen <- err; err == nil {
-			s.follow(changed)
+		if err == nil {
+			s.b.host.Retain()
+			go s.follow(changed)
 		}
-	}()
+		return err
+	})
 	select {
 	case err := <-chosen:
 		return err
@@ -102,6 +101,7 @@ func (s *selector) openingError() error {
 }
 
 func (s *selector) follow(changed <-chan struct{}) {
+	defer s.b.host.Close()
 	for s.ended == nil {
 		var retry <-chan time.Time
 		if slices.ContainsFunc(s.candidates, s.awaitsRetry) {

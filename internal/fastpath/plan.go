@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 const (
@@ -132,10 +133,8 @@ func (p plan) check(l limits) error {
 
 // Lockable is the most memory that the calling thread may lock.
 func Lockable() uint64 {
-	var caps [2]unix.CapUserData
 	var limit unix.Rlimit
-	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0]) != nil ||
-		caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0 || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
+	if host.Capable(unix.CAP_IPC_LOCK) || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
 		return unix.RLIM_INFINITY
 	}
 	return limit.Cur

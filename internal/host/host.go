@@ -118,14 +118,6 @@ func (h *Host) closeSockets() {
 	_ = h.ns.Close()
 }
 
-func current() (netns.NsHandle, error) {
-	ns, err := netns.GetFromPath("/proc/thread-self/ns/net")
-	if err != nil {
-		return ns, fmt.Errorf("open the network namespace in /proc: %w", err)
-	}
-	return ns, nil
-}
-
 // Retain adds a user, who calls Close in turn.
 func (h *Host) Retain() {
 	hosts.Lock()
@@ -141,33 +133,6 @@ func (h *Host) Close() {
 		delete(hosts.open, h.id)
 		close(h.reader.stop) // the reader closes the sockets once the kernel has answered it
 	}
-}
-
-// Do runs fn on a thread in the namespace.
-func (h *Host) Do(fn func() error) error {
-	runtime.LockOSThread()
-	home, err := current()
-	if err != nil {
-		runtime.UnlockOSThread()
-		return err
-	}
-	defer func() { _ = home.Close() }()
-	// Entering takes CAP_SYS_ADMIN, even for the namespace that one is in.
-	if home.Equal(h.ns) {
-		defer runtime.UnlockOSThread()
-		return fn()
-	}
-	if err := netns.Set(h.ns); err != nil {
-		runtime.UnlockOSThread()
-		return fmt.Errorf("enter the endpoint's network namespace: %w", err)
-	}
-	defer func() {
-		// A thread that cannot return stays locked, and ends with its goroutine.
-		if netns.Set(home) == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-	return fn()
 }
 
 // Invalidate makes every cached route stale, for a change that no event tells of.
