@@ -37,6 +37,9 @@ linters:
               desc: an adapter may use only what any other module can
     gocyclo:
       min-complexity: 20
+    staticcheck:
+      # The defaults, less QF1008: naming the embedded part says which one acts.
+      checks: [all, -ST1000, -ST1003, -ST1016, -ST1020, -ST1021, -ST1022, -QF1008]
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:

@@ -16,7 +16,7 @@ RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release
 OLD := $(CURDIR)/.cache/release-$(RELEASE)
 FUZZTIME ?= 10s
 
-.PHONY: build test fuzz perf bench bench-interop soak test-vm lint compat old-release generate clean
+.PHONY: build test fuzz perf bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
@@ -42,6 +42,9 @@ bench:
 	go build -o bin/xdpfab-bench ./internal/test/bench
 	go test -c -o bin/carrier.test ./internal/carrier
 	$(SUDO) bin/xdpfab-bench -cost bin/carrier.test -out docs $(ARGS)
+
+bench-setup:
+	go test $(AS_ROOT) -run '^$$' -bench . -count 5 $(ARGS) ./internal/test/bench/setup
 
 bench-interop:
 	go test -C interop $(AS_ROOT) -run '^$$' -bench . -benchtime 7x $(ARGS) .

@@ -3,6 +3,8 @@
 package nic
 
 import (
+	"sync"
+
 	"github.com/safchain/ethtool"
 )
 
@@ -20,10 +22,29 @@ func Inspect(name string) Driver {
 		return d
 	}
 	defer tool.Close()
-	d.Name, _ = tool.DriverName(name)
-	if c, err := tool.GetChannels(name); err == nil {
-		d.RX, d.TX = max(int(c.RxCount+c.CombinedCount), 1), max(int(c.TxCount+c.CombinedCount), 1)
-		d.MaxRX = max(d.RX, int(c.MaxRx+c.MaxCombined))
-	}
+	onFixedStack(func() {
+		d.Name, _ = tool.DriverName(name)
+		if c, err := tool.GetChannels(name); err == nil {
+			d.RX, d.TX = max(int(c.RxCount+c.CombinedCount), 1), max(int(c.TxCount+c.CombinedCount), 1)
+			d.MaxRX = max(d.RX, int(c.MaxRx+c.MaxCombined))
+		}
+	})
 	return d
 }
+
+// onFixedStack runs fn where the runtime has no cause to move the stack. Package
+// ethtool hands the kernel addresses of stack variables as integers, which a move
+// would leave behind. A new goroutine with this frame has a stack of 128 KiB: too
+// full to be shrunk, and with room for all that fn needs.
+func onFixedStack(fn func()) {
+	var done sync.WaitGroup
+	done.Go(func() {
+		var ballast [72 << 10]byte
+		fn()
+		touch(&ballast)
+	})
+	done.Wait()
+}
+
+//go:noinline
+func touch(*[72 << 10]byte) {}
