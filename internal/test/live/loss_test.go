@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -41,6 +42,16 @@ func (m *model) unexplained(t *rapid.T) uint64 {
 	return absent - min(absent, drops-min(drops, claimed), s.KernelSent)
 }
 
+// absent lists the datagrams that have neither arrived nor ended in an error.
+func (m *model) absent() (seqs []uint64) {
+	for _, a := range m.bySeq {
+		if !a.arrived() && !a.failed() && !a.unconfirmed() {
+			seqs = append(seqs, a.seq)
+		}
+	}
+	return seqs
+}
+
 func (a *attempt) droppedByInterface() bool {
 	if !a.failed() {
 		return false
@@ -62,15 +73,22 @@ func (m *model) accountForLoss(t *rapid.T) bool {
 	check(m.run, m.pair.A.Host.Netlink().NeighSet(&netlink.Neigh{
 		LinkIndex: m.pair.A.Index, IP: m.to.Addr().AsSlice(), HardwareAddr: hw, State: netlink.NUD_REACHABLE,
 	}))
-	nettest.Until(m.run, "each transmitted datagram to reach the peer or a drop counter", func() bool { return m.unexplained(t) == 0 })
+	for end := time.Now().Add(nettest.Patience); m.unexplained(t) > 0; time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("%d datagrams count as transmitted, and reached neither the peer nor a drop counter; absent are the seqs %v; the interface dropped %d; %+v, %+v",
+				m.unexplained(t), m.absent(), nettest.TxDropped(m.run, m.pair.A)-m.earlierDrops, m.e.Stats(), m.e.Info())
+		}
+	}
 	return true
 }
 
 // readyForFault reports whether the link or the neighbour entry can now be taken
 // away without a loss that the kernel does not count.
 func (m *model) readyForFault(t *rapid.T) bool {
-	if m.flushesByTimer && m.e.Info().Path == dgram.PathKernel {
-		m.e.Flush() // or the timer may send a GSO batch while the link is failing
+	// Otherwise the timer may send a GSO batch while the link is failing. After a
+	// detach, the endpoint can move to the kernel path at any moment.
+	if m.flushesByTimer && (m.detached || m.e.Info().Path == dgram.PathKernel) {
+		m.e.Flush()
 	}
 	return m.accountForLoss(t)
 }

@@ -31,6 +31,11 @@ type model struct {
 	pair           *testenv.Pair
 	earlierDrops   uint64 // what the interface had dropped before the endpoint opened
 	flushesByTimer bool
+
+	path     dgram.Path
+	rival    *dgram.Endpoint // has the only place on the interface, if not nil
+	unfilter func()          // undoes the source filter, if that is on
+	detached bool            // at some time
 }
 
 type attempt struct {

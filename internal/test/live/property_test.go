@@ -69,6 +69,10 @@ func TestRandomSequencesAgainstModel(t *testing.T) {
 			"own MTU":              toggle(mtu(p.A, 1280), mtu(p.A, 1500)),
 			"peer's MTU":           toggle(mtu(p.B, 1280), mtu(p.B, 1500)),
 			"forget the neighbour": m.forgetNeighbour,
+			"source filter":        m.filterSources,
+			"detach":               m.detach,
+			"attach":               m.attach,
+			"free a place":         m.freePlace,
 			"perhaps end": func(t *rapid.T) {
 				if rapid.IntRange(0, 3).Draw(t, "chance") == 3 {
 					m.endSomehow(t, "CloseWrite", "Close", "Abort")
@@ -114,7 +118,7 @@ func openModel(run trial, p *testenv.Pair) *model {
 	t := run.rt
 	f := rapid.SampledFrom([]nettest.Family{v4, v6}).Draw(t, "family")
 	c := dgram.Config{
-		Path:     rapid.SampledFrom([]dgram.Path{dgram.PathXDP, dgram.PathXDP, dgram.PathKernel}).Draw(t, "path"),
+		Path:     rapid.SampledFrom([]dgram.Path{dgram.PathXDP, dgram.PathXDP, dgram.PathAuto, dgram.PathKernel}).Draw(t, "path"),
 		MaxDelay: rapid.SampledFrom([]time.Duration{-1, 0}).Draw(t, "MaxDelay"),
 		TxRing:   64, RxRing: 64, Endpoints: 1,
 	}
@@ -122,9 +126,12 @@ func openModel(run trial, p *testenv.Pair) *model {
 	check(run, p.A.Host.Sysctl(fmt.Sprintf("%v/neigh/%s/retrans_time_ms", f, p.A.Name), "60000"))
 	m := &model{
 		to: f.Addr(p.B, port), tap: nettest.NewTap(run, p.B),
-		run: run, pair: p, earlierDrops: nettest.TxDropped(run, p.A), flushesByTimer: c.MaxDelay >= 0,
+		run: run, pair: p, path: c.Path, earlierDrops: nettest.TxDropped(run, p.A), flushesByTimer: c.MaxDelay >= 0,
 	}
 	m.sink = nettest.ListenUDP(run, p.B.Host, m.to)
+	if m.path == dgram.PathAuto { // it starts on the kernel path, for lack of room
+		m.rival = dgramtest.Listen(run, p.A.Host, c, f.Addr(p.A, 0))
+	}
 	if rapid.Bool().Draw(t, "connected") {
 		m.e = dgramtest.Dial(run, p.A.Host, c, m.to)
 	} else {

@@ -120,7 +120,7 @@ func measure(t *testing.T) usage {
 // flat allows for what is in use at the moment of measuring.
 func flat(t *testing.T, early, late usage) {
 	t.Helper()
-	t.Logf("after the first eight faults %+v, at the end %+v", early, late)
+	t.Logf("after the first round of faults %+v, at the end %+v", early, late)
 	if late.heapKiB > early.heapKiB+512 || late.residentKiB > early.residentKiB+16<<10 ||
 		late.descriptors > early.descriptors+4 || late.goroutines > early.goroutines+4 {
 		t.Error("the process has grown")

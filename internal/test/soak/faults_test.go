@@ -12,18 +12,20 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-// fault injects the ith fault and repairs it. Every eight are each kind at each end.
-func fault(t *testing.T, i int, f nettest.Family, p *testenv.Pair) {
+// round is the number of faults that has each kind at each end.
+const round = 12
+
+// fault injects the ith fault and repairs it.
+func (r *run) fault(i int, f nettest.Family) {
+	t, s := r.t, r.streams[i%2]
 	t.Helper()
-	here, there := p.A, p.B
-	if i%2 == 1 {
-		here, there = there, here
-	}
-	switch i / 2 % 4 {
+	e, here, there := s.from, s.out, s.into
+	switch i % round / 2 {
 	case 0: // too short for the endpoints to have heard of it
 		nettest.Check(t, errors.Join(here.Down(), here.Up()))
 	case 1:
@@ -34,12 +36,31 @@ func fault(t *testing.T, i int, f nettest.Family, p *testenv.Pair) {
 		nettest.Check(t, here.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: here.Index, IP: f.Addr(there, 0).Addr().AsSlice()}))
 	case 3:
 		nettest.Check(t, here.SetMAC(net.HardwareAddr{2, 0, 0, 0, byte(i >> 8), byte(i)}))
+	case 4:
+		nettest.Detach(t, here)
+		r.receiveByKernel(e)
+		nettest.Check(t, e.Attach(t.Context(), here.Name))
+	case 5: // IPv6 has no rp_filter, and stays on the fast path
+		undo := nettest.FilterSources(t, here.Host)
+		if f == nettest.IPv4 {
+			r.receiveByKernel(e)
+		}
+		undo()
 	}
 }
 
-// prepare has l announce a new MAC, and ask again soon for a lost answer.
+// receiveByKernel waits until e's kernel socket has received a whole window.
+func (r *run) receiveByKernel(e *dgram.Endpoint) {
+	r.t.Helper()
+	goal := e.Stats().KernelReceived + window
+	r.until("the move to the kernel path", func() bool { return e.Stats().KernelReceived >= goal })
+}
+
+// prepare has l announce a new MAC, ask again soon for a lost answer, and keep
+// its receive queue through a detach.
 func prepare(t *testing.T, l *testenv.Link) {
 	t.Helper()
+	nettest.KeepPolling(t, l)
 	for name, value := range map[string]string{
 		"ipv4/conf/%s/arp_notify": "1", "ipv6/conf/%s/ndisc_notify": "1",
 		"ipv4/neigh/%s/retrans_time_ms": "100", "ipv6/neigh/%s/retrans_time_ms": "100", "ipv4/neigh/%s/locktime": "0",

@@ -44,12 +44,12 @@ func soak(t *testing.T, f nettest.Family, each uint64) {
 	}
 	defer stop()
 
-	start, faults := time.Now(), max(16, each/100_000)
+	start, faults := time.Now(), max(2*round, each/100_000)
 	var early usage
 	for i := range faults {
 		r.reach((i + 1) * each / (faults + 1))
-		r.during(func() { fault(t, int(i), f, p) })
-		if i == 7 {
+		r.during(func() { r.fault(int(i), f) })
+		if i == round-1 {
 			early = measure(t)
 		}
 		if (i+1)%50 == 0 {
