@@ -21,6 +21,8 @@ type Datagram struct {
 	// NextHop.
 	Unresolved bool
 	NextHop    netip.Addr
+	// Witness asks the socket for evidence that the datagram has left.
+	Witness bool
 }
 
 // Socket is a kernel UDP socket that never blocks.

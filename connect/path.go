@@ -43,6 +43,9 @@ type Path struct {
 // Current reports that a Lookup would change nothing.
 func (p *Path) Current() bool { return p.settled && p.route.Holds() && p.neighbour.Holds() }
 
+// From is the source of what Put builds.
+func (p *Path) From() netip.AddrPort { return p.flow.Src }
+
 // HeaderLen is what Put adds to a payload.
 func (p *Path) HeaderLen() int { return p.header.Len() }
 

@@ -23,6 +23,30 @@ type Config struct {
 	// LocalAddr is the address and port that Dial binds. Either may be zero.
 	LocalAddr netip.AddrPort
 
+	// Firewall says whether the fast path keeps to netfilter and tc. By default it
+	// does under PathAuto, and bypasses them under PathXDP.
+	Firewall Firewall
+	// SurviveOutages makes the endpoint go on as a socket would, where otherwise a
+	// call fails: after an ICMP error that may pass, such as "host unreachable", and
+	// when its interface is deleted. Completions still report the errors.
+	SurviveOutages bool
+	// ReusePort lets several endpoints bind one address, as SO_REUSEPORT does. Those
+	// of one process deal the RX queues among themselves.
+	ReusePort bool
+	// SoleMember promises that no other socket of this host uses the endpoint's
+	// groups on its port, so that the rings may carry them. It needs Interface.
+	SoleMember bool
+	// Timestamps records when each datagram arrived, for Message.Time.
+	Timestamps bool
+	// Pin is a folder on a bpffs mount, in which the XDP program outlives the
+	// process. A restart then detaches nothing, and resets no link.
+	Pin string
+	// Inspect answers `xdpfab stat` and `xdpfab dump`, for root and the process's own user.
+	Inspect bool
+
+	// BusyPoll makes a receiver that waits amid a stream run the driver's poll loop
+	// itself, which takes that work off the other cores.
+	BusyPoll bool
 	// MaxDelay is the longest wait of a More datagram. 0 means 1 ms, negative
 	// means until flushed.
 	MaxDelay time.Duration
@@ -40,6 +64,11 @@ type Config struct {
 	// ConfirmTimeout is a framed endpoint's longest wait for the peer's word.
 	// 0 means 1 s.
 	ConfirmTimeout time.Duration
+	// KeepAlive is how long a framed endpoint's peer may be silent before it is
+	// asked for a sign of life. Three such questions without an answer end the
+	// endpoint with ETIMEDOUT. 0 means never, and 15 s on an accepted endpoint;
+	// negative means never.
+	KeepAlive time.Duration
 
 	// Queues limits the fast path to the interface's first RX queues; the
 	// kernel socket gets what arrives on the others. 0 means all.
@@ -115,6 +144,20 @@ func (c Config) check() error {
 		return invalid("Config.ConfirmTimeout is negative: use 0 for the default")
 	case c.NoZeroCopy && c.TrustZeroCopy:
 		return invalid("Config.NoZeroCopy and TrustZeroCopy contradict each other: set one")
+	}
+	return c.checkModes()
+}
+
+func (c Config) checkModes() error {
+	switch {
+	case c.Firewall > FirewallBypass:
+		return invalid(fmt.Sprintf("Config.Firewall is %d: use FirewallDefault, FirewallObey or FirewallBypass", c.Firewall))
+	case c.SoleMember && c.Interface == "":
+		return invalid("Config.SoleMember needs Config.Interface: name the interface of the groups")
+	case c.SoleMember && c.ReusePort:
+		return invalid("Config.SoleMember and ReusePort contradict each other: set one")
+	case c.KeepAlive > 0 && !c.Framed:
+		return invalid("Config.KeepAlive needs Config.Framed at both ends: a plain UDP peer answers nothing")
 	case c.Pack && !c.Framed:
 		return invalid("Config.Pack needs Config.Framed at both ends: plain UDP has no message boundaries inside a packet")
 	}

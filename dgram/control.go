@@ -1,8 +1,10 @@
 package dgram
 
 // Control calls fn with the descriptor of the endpoint's kernel UDP socket, to
-// get or set socket options. An option affects only the datagrams that the kernel
-// carries, never those on the fast path.
+// get or set socket options. An endpoint that obeys the firewall, or was adopted,
+// then reads them again: the rings follow the mark, TOS and TTL, and leave the
+// traffic to the kernel under an option that they cannot honour. On any other, an
+// option affects only the datagrams that the kernel carries.
 //
 // The descriptor is valid until fn returns, and Close waits for that. fn must not
 // read, write, connect or close the socket, nor call the endpoint's methods.

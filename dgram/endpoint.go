@@ -23,20 +23,11 @@ import (
 // and bypass the fast path.
 type Endpoint struct {
 	c       carrier.Carrier
-	base    base
+	base    carrier.Base
 	network string
 	linger  time.Duration
 	header  int   // what framing takes of each packet
 	levels  Flags // the completion levels that it offers
-}
-
-// base is the part of the innermost carrier that no layer wraps.
-type base interface {
-	SetMembership(group netip.Addr, iface string, member bool) error
-	Control(fn func(fd uintptr)) error
-	Attach(ctx context.Context, iface string) error
-	Attachments() []carrier.Info
-	AwaitChange(ctx context.Context, differs func() bool) error
 }
 
 var (
@@ -48,18 +39,6 @@ var (
 // from others from then on. A second Connect gives EISCONN.
 func (e *Endpoint) Connect(ctx context.Context, peer netip.AddrPort) error {
 	return e.wrap("connect", peer, e.c.Connect(ctx, peer))
-}
-
-// JoinGroup makes an endpoint on a wildcard address receive a multicast group
-// on the named interface. An empty name means Config.Interface, or else the
-// interface of the group's route. The kernel socket carries group traffic.
-func (e *Endpoint) JoinGroup(group netip.Addr, iface string) error {
-	return e.wrap("join", netip.AddrPortFrom(group, 0), e.base.SetMembership(group, iface, true))
-}
-
-// LeaveGroup undoes JoinGroup.
-func (e *Endpoint) LeaveGroup(group netip.Addr, iface string) error {
-	return e.wrap("leave", netip.AddrPortFrom(group, 0), e.base.SetMembership(group, iface, false))
 }
 
 // CloseWrite flushes and waits, within the write deadline, until every accepted

@@ -1,9 +1,11 @@
 package dgram
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"sync"
 
 	"golang.org/x/net/ipv4"
@@ -20,18 +22,22 @@ import (
 // A datagram is scattered over Buffers, and one that does not fit sets
 // MSG_TRUNC in Flags. OOB gets PKTINFO, with the local address and no interface
 // index, and then TOS or TCLASS, with the ECN bits, each if it fits; 64 bytes
-// hold both. With MSG_TRUNC in flags, N is the datagram's whole length. Any other
-// flag but MSG_WAITFORONE is EINVAL.
+// hold both. With MSG_TRUNC in flags, N is the datagram's whole length. With
+// MSG_DONTWAIT, finding nothing is EAGAIN. Any other flag but MSG_WAITFORONE is EINVAL.
 func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
-	if bad := flags &^ (unix.MSG_TRUNC | unix.MSG_WAITFORONE); bad != 0 {
-		return 0, e.fail("read", invalid(fmt.Sprintf("unsupported flags %#x: use 0 or MSG_TRUNC, and a deadline to bound the wait", bad)))
+	if bad := flags &^ (unix.MSG_TRUNC | unix.MSG_WAITFORONE | unix.MSG_DONTWAIT); bad != 0 {
+		return 0, e.fail("read", invalid(fmt.Sprintf("unsupported flags %#x: use 0, MSG_TRUNC or MSG_DONTWAIT", bad)))
 	}
 	if len(ms) == 0 {
 		return 0, nil
 	}
-	loan, err := e.c.Receive(min(len(ms), recvBatch))
-	if err != nil {
-		return 0, e.fail("read", err)
+	receive := e.c.Receive
+	if flags&unix.MSG_DONTWAIT != 0 {
+		receive = e.c.TryReceive
+	}
+	loan, err := receive(min(len(ms), recvBatch))
+	if loan == nil {
+		return 0, e.fail("read", cmp.Or(err, errNothingThere))
 	}
 	defer loan.Return()
 	got := loan.Messages()
@@ -49,6 +55,8 @@ func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 	}
 	return len(got), nil
 }
+
+var errNothingThere = os.NewSyscallError("recvmmsg", unix.EAGAIN)
 
 func scatter(bufs [][]byte, p []byte) (n int) {
 	for _, b := range bufs {

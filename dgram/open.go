@@ -35,7 +35,7 @@ func (c Config) Dial(ctx context.Context, network, address string) (*Endpoint, e
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
 	peer = netip.AddrPortFrom(orLoopback(peer.Addr(), network), peer.Port())
-	e, err := c.open(ctx, network, c.LocalAddr, peer)
+	e, err := c.open(ctx, c.options(network, c.LocalAddr, peer))
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Source: udpAddr(c.LocalAddr), Addr: udpAddr(peer), Err: err}
 	}
@@ -49,7 +49,7 @@ func (c Config) Listen(ctx context.Context, network, address string) (*Endpoint,
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
-	e, err := c.open(ctx, network, local, netip.AddrPort{})
+	e, err := c.open(ctx, c.options(network, local, netip.AddrPort{}))
 	if err != nil {
 		addr := net.UDPAddrFromAddrPort(local)
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
@@ -57,19 +57,11 @@ func (c Config) Listen(ctx context.Context, network, address string) (*Endpoint,
 	return e, nil
 }
 
-func (c Config) open(ctx context.Context, network string, local, peer netip.AddrPort) (*Endpoint, error) {
+func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, error) {
 	if err := cmp.Or(c.check(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	e := &Endpoint{network: network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete}
-	opts := carrier.Options{
-		Network: network, Local: local, Peer: peer,
-		RequireXDP: c.Path == PathXDP, KernelOnly: c.Path == PathKernel,
-		NoZeroCopy: c.NoZeroCopy, TrustZeroCopy: c.TrustZeroCopy,
-		Interface: c.Interface, Queues: c.Queues, RxRing: c.RxRing, TxRing: c.TxRing, Endpoints: c.Endpoints,
-		Completions: cmp.Or(c.Completions, defaultCompletions), MaxDelay: c.MaxDelay, Spin: c.Spin,
-		Mark: c.Mark, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment,
-	}
+	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete}
 	plain := func(o carrier.Options) (carrier.Carrier, error) {
 		conn, err := carrier.Open(ctx, o)
 		if err != nil {
@@ -86,4 +78,18 @@ func (c Config) open(ctx context.Context, network string, local, peer netip.Addr
 		e.c, err = plain(opts)
 	}
 	return e, err
+}
+
+func (c Config) options(network string, local, peer netip.AddrPort) carrier.Options {
+	return carrier.Options{
+		Network: network, Local: local, Peer: peer,
+		RequireXDP: c.Path == PathXDP, KernelOnly: c.Path == PathKernel,
+		NoZeroCopy: c.NoZeroCopy, TrustZeroCopy: c.TrustZeroCopy,
+		Interface: c.Interface, Queues: c.Queues, RxRing: c.RxRing, TxRing: c.TxRing, Endpoints: c.Endpoints,
+		Completions: cmp.Or(c.Completions, defaultCompletions), MaxDelay: c.MaxDelay, Spin: c.Spin,
+		Mark: c.Mark, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment,
+		Obey:           c.Firewall == FirewallObey || c.Firewall == FirewallDefault && c.Path == PathAuto,
+		SurviveOutages: c.SurviveOutages, BusyPoll: c.BusyPoll, ReusePort: c.ReusePort,
+		SoleMember: c.SoleMember, Timestamps: c.Timestamps, Pin: c.Pin,
+	}
 }

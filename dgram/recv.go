@@ -3,6 +3,8 @@ package dgram
 import (
 	"net"
 	"net/netip"
+
+	"github.com/xdpfab/xdpfab/internal/carrier"
 )
 
 // recvBatch bounds one Recv, so that queues take turns.
@@ -14,12 +16,32 @@ const recvBatch = 64
 // counts as Dropped, or as Lost on a framed endpoint.
 func (e *Endpoint) Recv(fn func(Message)) (int, error) {
 	if fn == nil {
-		return 0, e.fail("read", invalid("fn is nil: pass the function that takes each message"))
+		return 0, e.fail("read", errNilFunc)
 	}
 	loan, err := e.c.Receive(recvBatch)
 	if err != nil {
 		return 0, e.fail("read", err)
 	}
+	return lend(loan, fn), nil
+}
+
+// TryRecv is Recv that never waits: it returns 0 and nil if nothing is there, after
+// a flush. So one loop can serve several endpoints. On the fast path, finding
+// nothing makes no system call, unless Config.BusyPoll is set.
+func (e *Endpoint) TryRecv(fn func(Message)) (int, error) {
+	if fn == nil {
+		return 0, e.fail("read", errNilFunc)
+	}
+	loan, err := e.c.TryReceive(recvBatch)
+	if loan == nil {
+		return 0, e.fail("read", err)
+	}
+	return lend(loan, fn), nil
+}
+
+var errNilFunc = invalid("fn is nil: pass the function that takes each message")
+
+func lend(loan carrier.Loan, fn func(Message)) int {
 	ms := loan.Messages()
 	given := 0
 	defer func() {
@@ -30,9 +52,10 @@ func (e *Endpoint) Recv(fn func(Message)) (int, error) {
 	}()
 	for i := range ms {
 		given = i + 1
-		fn(Message(ms[i]))
+		m := &ms[i]
+		fn(Message{m.Data, m.Peer, m.Local, m.ECN, m.Seq, m.Time})
 	}
-	return len(ms), nil
+	return len(ms)
 }
 
 // Read copies the next datagram to p. Like a UDP socket, it discards the part

@@ -3,6 +3,7 @@ package dgram
 import (
 	"net/netip"
 	"strconv"
+	"time"
 
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
@@ -71,6 +72,19 @@ func (p Path) String() string {
 	return "Path(" + strconv.Itoa(int(p)) + ")"
 }
 
+// Firewall says how the fast path treats the host's packet filters.
+type Firewall uint8
+
+const (
+	// FirewallDefault is FirewallObey under PathAuto, and FirewallBypass under PathXDP.
+	FirewallDefault Firewall = iota
+	// FirewallObey keeps a flow on the kernel socket until the kernel has let it
+	// through, and for good under NAT or tc.
+	FirewallObey
+	// FirewallBypass puts traffic on the rings whatever the rules say.
+	FirewallBypass
+)
+
 // Message is one datagram. Received addresses are never IPv4-mapped.
 type Message struct {
 	// Data is the payload. In Recv it is valid only until fn returns.
@@ -85,6 +99,17 @@ type Message struct {
 	ECN uint8
 	// Seq is the sender's seq on a framed endpoint, for Commit. Otherwise 0.
 	Seq uint64
+
+	arrived int64 // in Unix nanoseconds
+}
+
+// Time returns when the datagram reached this host, however late it was read. It
+// is zero without Config.Timestamps.
+func (m Message) Time() time.Time {
+	if m.arrived == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, m.arrived)
 }
 
 // Completion is the outcome of one datagram, or an event that belongs to none.

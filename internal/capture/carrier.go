@@ -76,8 +76,15 @@ func (r *recorder) sent(at time.Time, to carrier.Dest, ps ...[]byte) {
 }
 
 func (r *recorder) Receive(limit int) (carrier.Loan, error) {
-	loan, err := r.Carrier.Receive(limit)
-	if err != nil {
+	return r.received(r.Carrier.Receive(limit))
+}
+
+func (r *recorder) TryReceive(limit int) (carrier.Loan, error) {
+	return r.received(r.Carrier.TryReceive(limit))
+}
+
+func (r *recorder) received(loan carrier.Loan, err error) (carrier.Loan, error) {
+	if loan == nil {
 		return nil, err
 	}
 	at := time.Now()

@@ -1,9 +1,13 @@
+//go:build linux
+
 package carrier
 
 import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
+	"sync/atomic"
 
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
@@ -17,6 +21,23 @@ type attachment struct {
 	lease    *fastpath.Lease
 	rx       []*source // one for each queue
 	steering error     // why the program does not send the endpoint its traffic
+
+	refs     atomic.Int32 // one until release, and one for each ring in use
+	released func()
+}
+
+func (s *selector) newAttachment(link *host.Link, lease *fastpath.Lease) *attachment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leases = append(s.leases, lease)
+	a := &attachment{link: link, lease: lease, released: func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.pastDrops += lease.Dropped()
+		s.leases = slices.DeleteFunc(s.leases, func(l *fastpath.Lease) bool { return l == lease })
+	}}
+	a.refs.Store(1)
+	return a
 }
 
 // readRings makes in read the lease's RX rings that it does not read yet.
@@ -27,6 +48,7 @@ func (a *attachment) readRings(in *receiver) error {
 			return err
 		}
 		a.rx = append(a.rx, s)
+		a.refs.Add(1)
 	}
 	return nil
 }
@@ -71,7 +93,7 @@ func (a *attachment) unsteer() { _ = a.lease.Steer(fastpath.Target{}) }
 
 // obstacle says why the rings cannot carry the endpoint's ordinary traffic both
 // ways, or returns "". path is the one to the peer, if there is a peer.
-func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path) string {
+func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path, deaf bool) string {
 	link := b.host.Current(a.link)
 	_, peer := b.Addrs()
 	switch {
@@ -83,6 +105,8 @@ func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path) strin
 		return fmt.Sprintf("%s is down: run `ip link set %[1]s up`", link.Name)
 	case !link.Carrier:
 		return link.Name + " has no carrier: check both ends of the link"
+	case deaf:
+		return "CloseRead has ended receiving"
 	case a.steering != nil:
 		return a.steering.Error()
 	}
@@ -111,15 +135,25 @@ func routeObstacle(h *host.Host, link *host.Link, path *connect.Path) string {
 	return ""
 }
 
-// release frees the rings and all that is unread in them, once no loan has one. If
-// that is now, it returns what Lease.Release does.
-func (a *attachment) release(in *receiver) <-chan struct{} {
-	result := make(chan (<-chan struct{}), 1)
-	in.retire(a.rx, false, func() { result <- a.lease.Release() })
-	select {
-	case detached := <-result:
-		return detached
-	default:
+// retireRings ends the reading of some of a.rx. With keep, what they hold is read
+// later all the same.
+func (a *attachment) retireRings(in *receiver, rx []*source, keep bool) {
+	for _, s := range rx {
+		in.retire(s, keep, func() { a.unref() })
+	}
+}
+
+// release frees the rings once no loan has one. If that is now, it returns what
+// Lease.Release does.
+func (a *attachment) release(in *receiver, keep bool) <-chan struct{} {
+	a.retireRings(in, a.rx, keep)
+	return a.unref()
+}
+
+func (a *attachment) unref() <-chan struct{} {
+	if a.refs.Add(-1) > 0 {
 		return nil
 	}
+	defer a.released()
+	return a.lease.Release()
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -9,7 +11,6 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/udp"
@@ -25,6 +26,7 @@ type binding struct {
 	socket *udp.Socket
 	named  *host.Link // Options.Interface as it was at opening, or nil
 	addrs  atomic.Pointer[addrs]
+	groups groups
 }
 
 type addrs struct {
@@ -45,13 +47,46 @@ func bind(ctx context.Context, o *Options) (*binding, error) {
 	return b, nil
 }
 
-func (b *binding) open(ctx context.Context) error {
+func (b *binding) open(ctx context.Context) (err error) {
 	o := b.opts
-	b.host.Sync()
-	local, dual, err := bindAddress(o)
-	if err == nil && o.Interface != "" {
-		b.named, err = b.host.FindLink(ctx, o.Interface)
+	if b.host.Sync(); o.Interface != "" {
+		if b.named, err = b.host.FindLink(ctx, o.Interface); err != nil {
+			return err
+		}
 	}
+	options := udp.Options{
+		Multicast: b.namedIndex(), RecvBuffer: cmp.Or(o.RxRing, defaultRxRing) * bytesPerDatagram,
+		Mark: o.Mark, TOS: o.TOS, TTL: o.TTL, DontFragment: o.DontFragment, ReusePort: o.ReusePort, OwnGroups: o.SoleMember,
+	}
+	if o.SoleMember {
+		options.Device = b.namedIndex()
+	}
+	if o.Adopt != nil {
+		err = b.adopt(options)
+	} else {
+		err = b.create(options)
+	}
+	if err != nil {
+		return err
+	}
+	return b.openGroups()
+}
+
+func (b *binding) adopt(options udp.Options) error {
+	err := b.host.Do(func() (err error) {
+		b.socket, err = udp.Adopt(b.opts.Adopt, options)
+		return err
+	})
+	if err == nil {
+		peer, scope := b.socket.Peer()
+		b.readAddrs(netip.AddrPortFrom(b.zone(peer.Addr(), scope), peer.Port()))
+	}
+	return err
+}
+
+func (b *binding) create(options udp.Options) error {
+	o := b.opts
+	local, dual, err := bindAddress(o)
 	if err != nil {
 		return err
 	}
@@ -62,10 +97,9 @@ func (b *binding) open(ctx context.Context) error {
 	if linkLocal(local) && scope == 0 {
 		return advice.Add(syscall.EINVAL, fmt.Sprintf("%v is link-local: add a zone, as in %[1]v%%eth0, or set Config.Interface", local))
 	}
-	options := udp.Options{
-		Local: netip.AddrPortFrom(local.WithZone(""), o.Local.Port()), Scope: scope, DualStack: dual, Multicast: b.namedIndex(),
-		RecvBuffer: cmp.Or(o.RxRing, defaultRxRing) * bytesPerDatagram,
-		Mark:       o.Mark, TOS: o.TOS, TTL: o.TTL, DontFragment: o.DontFragment,
+	options.Local, options.Scope, options.DualStack = netip.AddrPortFrom(local.WithZone(""), o.Local.Port()), scope, dual
+	if local.IsMulticast() {
+		options.OwnGroups, options.Shared = true, !o.SoleMember
 	}
 	err = b.host.Do(func() (err error) {
 		if b.socket, err = udp.Open(options); dual && errors.Is(err, syscall.EAFNOSUPPORT) {
@@ -74,14 +108,13 @@ func (b *binding) open(ctx context.Context) error {
 		}
 		return err
 	})
-	if err != nil {
-		return err
+	if errors.Is(err, syscall.EADDRINUSE) && (o.SoleMember || local.IsMulticast()) {
+		return fmt.Errorf("%w; an endpoint with Config.SoleMember shares its port with no other socket on its interface", err)
 	}
-	b.readAddrs(netip.AddrPort{})
-	if local.IsMulticast() {
-		return b.SetMembership(local, local.Zone(), true)
+	if err == nil {
+		b.readAddrs(netip.AddrPort{})
 	}
-	return nil
+	return err
 }
 
 func (b *binding) close() {
@@ -118,14 +151,6 @@ func (b *binding) readAddrs(peer netip.AddrPort) {
 	b.addrs.Store(&addrs{netip.AddrPortFrom(b.zone(local.Addr(), scope), local.Port()), peer, scope})
 }
 
-// describe returns what a connect.Table has to know of the socket.
-func (b *binding) describe() connect.Config {
-	o := b.opts
-	cfg := connect.Config{Local: b.addrs.Load().local, Interface: b.namedIndex(), Mark: o.Mark, TOS: o.TOS, FixedTTL: o.TTL != 0}
-	cfg.TTL4, cfg.TTL6 = b.socket.TTL()
-	return cfg
-}
-
 func (b *binding) namedIndex() int {
 	if b.named == nil {
 		return 0
@@ -153,9 +178,4 @@ func (b *binding) zone(addr netip.Addr, index int) netip.Addr {
 		return addr
 	}
 	return addr.WithZone(b.host.LinkName(index))
-}
-
-// Control calls fn with the socket's descriptor.
-func (b *binding) Control(fn func(fd uintptr)) error {
-	return b.socket.Control(func(fd int) error { fn(uintptr(fd)); return nil })
 }

@@ -3,6 +3,7 @@ package carrier
 import (
 	"context"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/cq"
@@ -27,6 +28,8 @@ type Carrier interface {
 	PayloadLimit(to netip.AddrPort) int
 	// Receive waits for a datagram and lends between one and limit of them.
 	Receive(limit int) (Loan, error)
+	// TryReceive is Receive that never waits. It returns nil if nothing is there.
+	TryReceive(limit int) (Loan, error)
 	Completions() *cq.Queue
 	Commit(seq uint64) error
 	Connect(ctx context.Context, peer netip.AddrPort) error
@@ -41,6 +44,21 @@ type Carrier interface {
 	Addrs() (local, peer netip.AddrPort)
 	Info() Info
 	Stats() Stats
+}
+
+// Base is the carrier that touches the network, with the methods that no layer wraps.
+// Package dgram documents them.
+type Base interface {
+	Carrier
+	// SetMembership joins or leaves a group. A zero source means any.
+	SetMembership(group, source netip.Addr, iface string, member bool) error
+	Control(fn func(fd uintptr)) error
+	File() (*os.File, error)
+	CloseRead() error
+	Attach(ctx context.Context, iface string) error
+	Attachments() []Info
+	// AwaitChange calls differs whenever Info may have changed, until it returns true.
+	AwaitChange(ctx context.Context, differs func() bool) error
 }
 
 // Loan is a batch of received datagrams, valid until Return, which the

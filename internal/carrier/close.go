@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -82,7 +84,7 @@ func (c *Conn) release(patience time.Duration) {
 		c.stopICMP()
 		c.receiver.close()
 		for _, a := range held {
-			if done := a.release(&c.receiver); done != nil {
+			if done := a.release(&c.receiver, false); done != nil {
 				detached = append(detached, done)
 			}
 		}

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -24,7 +26,7 @@ type Conn struct {
 	released sync.Once
 }
 
-var _ Carrier = (*Conn)(nil)
+var _ Base = (*Conn)(nil)
 
 // Open binds, and connects if o has a peer, in the calling thread's namespace.
 func Open(ctx context.Context, o Options) (*Conn, error) {
@@ -50,11 +52,15 @@ func (c *Conn) open(ctx context.Context) error {
 	if err := c.receiver.open(); err != nil {
 		return err
 	}
-	stop, err := c.socket.WatchErrors(c.zone, c.icmpError)
+	stop, err := c.socket.WatchErrors(c.zone, c.icmpError, c.witnessed)
 	if err != nil {
 		return err
 	}
 	c.stopICMP = stop
+	if c.opts.Adopt != nil {
+		c.selector.startAside()
+		return c.stopMerging()
+	}
 	if err := c.selector.start(ctx); err != nil {
 		return err
 	}

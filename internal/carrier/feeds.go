@@ -1,6 +1,9 @@
+//go:build linux
+
 package carrier
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"sync/atomic"
 
@@ -12,11 +15,14 @@ import (
 // socketFeed reads the kernel socket.
 type socketFeed struct {
 	*udp.Reader
-	others *sourceList
+	in *receiver
 }
 
 func (f socketFeed) read(ms []Message) int {
-	f.Fixed = len(*f.others.polled.Load()) > 0
+	f.Fixed, f.Stopped, f.Sieve = len(*f.in.polled.Load()) > 0, f.in.socketShared.Load(), nil
+	if sieve := f.in.sieve.Load(); sieve != nil {
+		f.Sieve = *sieve
+	}
 	return f.Read(ms)
 }
 
@@ -29,6 +35,7 @@ type ringFeed struct {
 	mem     []byte
 	refill  func(from, to uint32)
 	virtual bool
+	stamped bool // the program has written the time of arrival over each frame's first bytes
 	zone    func(netip.Addr) netip.Addr
 	invalid *atomic.Uint64
 
@@ -55,8 +62,16 @@ func (f *ringFeed) read(ms []Message) int {
 // parse fills ms from the entries before end.
 func (f *ringFeed) parse(ms []Message) int {
 	f.joined = f.joined[:0]
-	n := packet.ParseRun(ms, f.mem, f.ring.Span(f.next, f.end))
+	descs := f.ring.Span(f.next, f.end)
+	n := packet.ParseRun(ms, f.mem, descs)
 	f.next += uint32(n)
+	var boot int64
+	if f.stamped {
+		boot = bootTime()
+		for i, d := range descs[:n] {
+			ms[i].Time = boot + int64(binary.NativeEndian.Uint64(f.mem[d.Addr:]))
+		}
+	}
 	for n < len(ms) && f.next != f.end {
 		d := f.ring.At(f.next)
 		var frame []byte
@@ -72,6 +87,9 @@ func (f *ringFeed) parse(ms []Message) int {
 			f.invalid.Add(1)
 			f.joined = f.joined[:used] // or a run of these would hide what follows
 			continue
+		}
+		if f.stamped {
+			m.Time = boot + int64(binary.NativeEndian.Uint64(frame))
 		}
 		if m.Local.Is6() {
 			m.Peer, m.Local = netip.AddrPortFrom(f.zone(m.Peer.Addr()), m.Peer.Port()), f.zone(m.Local)

@@ -1,37 +1,111 @@
+//go:build linux
+
 package carrier
 
 import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
-// SetMembership joins or leaves a multicast group.
-func (b *binding) SetMembership(group netip.Addr, iface string, member bool) error {
-	group = group.Unmap()
-	switch {
-	case !group.IsMulticast():
-		return advice.Add(syscall.EINVAL, "the address is no multicast group: use one in 224.0.0.0/4 or ff00::/8")
-	case !b.socket.Carries(group):
-		return errFamily
+// groups are the memberships of the companion.
+type groups struct {
+	mu   sync.Mutex // held while the kernel is told
+	list atomic.Pointer[[]udp.Membership]
+	// exclusive says that the endpoint hears no group but these, and each only on
+	// its interface.
+	exclusive bool
+}
+
+// openGroups joins the group that the socket is bound to, if any.
+func (b *binding) openGroups() error {
+	b.groups.list.Store(new([]udp.Membership))
+	bound := b.addrs.Load().local.Addr()
+	// An adopted socket's memberships are not to be known.
+	if b.groups.exclusive = b.opts.Adopt == nil && (bound.IsMulticast() || b.opts.SoleMember); !b.groups.exclusive || !bound.IsMulticast() {
+		return nil
 	}
-	if iface == "" {
-		iface = group.Zone()
+	return b.setMembership(bound, netip.Addr{}, b.opts.Local.Addr().Zone(), true)
+}
+
+// hears makes up for the kernel, which takes an IPv6 socket's membership on one
+// interface for one on all.
+func (g *groups) hears(to netip.Addr, link int) bool {
+	return !g.exclusive || !to.IsMulticast() || to.Is4() || slices.ContainsFunc(*g.list.Load(), func(m udp.Membership) bool {
+		return m.Interface == link && m.Group == to.WithZone("")
+	})
+}
+
+func (c *Conn) SetMembership(group, source netip.Addr, iface string, member bool) error {
+	err := c.setMembership(group, source, iface, member)
+	if err == nil {
+		c.selector.readdress()
 	}
-	index, err := b.scope(iface)
+	return err
+}
+
+func (b *binding) setMembership(group, source netip.Addr, iface string, member bool) error {
+	m, err := b.membership(group.Unmap(), source.Unmap(), iface)
 	if err != nil {
 		return err
 	}
-	switch err = b.socket.SetMembership(group, index, member); {
+	g := &b.groups
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := b.socket.SetMembership(m, member); err != nil {
+		return explainMembership(err, member)
+	}
+	if m.Interface == 0 {
+		route, _ := b.host.Route(host.Flow{Dst: netip.AddrPortFrom(m.Group, 0)})
+		m.Interface = route.Link
+	}
+	// Leaving a group leaves all of its sources, and a source narrows a membership for any.
+	list := slices.DeleteFunc(slices.Clone(*g.list.Load()), func(old udp.Membership) bool {
+		return old.Group == m.Group && old.Interface == m.Interface && (old.Source == m.Source || !old.Source.IsValid() || !m.Source.IsValid())
+	})
+	if member {
+		list = append(list, m)
+	}
+	g.list.Store(&list)
+	return nil
+}
+
+func (b *binding) membership(group, source netip.Addr, iface string) (m udp.Membership, err error) {
+	switch {
+	case !group.IsMulticast():
+		return m, advice.Add(syscall.EINVAL, "the address is no multicast group: use one in 224.0.0.0/4 or ff00::/8")
+	case !b.socket.Carries(group):
+		return m, errFamily
+	case source.IsValid() && (source.Is4() != group.Is4() || source.IsMulticast() || source.IsUnspecified()):
+		return m, advice.Add(syscall.EINVAL, fmt.Sprintf("%v cannot send to %v: give a unicast source of the group's family", source, group))
+	case iface == "":
+		iface = group.Zone()
+	}
+	m = udp.Membership{Group: group.WithZone(""), Source: source.WithZone("")}
+	if m.Interface, err = b.scope(iface); err == nil && b.opts.SoleMember && m.Interface != b.namedIndex() {
+		err = advice.Add(syscall.EINVAL, "with Config.SoleMember the endpoint hears only Config.Interface: open another endpoint for "+iface)
+	}
+	return m, err
+}
+
+func explainMembership(err error, member bool) error {
+	switch {
 	case errors.Is(err, syscall.ENODEV):
-		return fmt.Errorf("%w: no route leads to the group: name an interface", err)
-	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("%w: the endpoint is in that group already", err)
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("%w: the endpoint is not in that group on that interface", err)
+		return advice.Add(err, "no route leads to the group: name an interface")
+	case errors.Is(err, syscall.EADDRINUSE), member && errors.Is(err, syscall.EADDRNOTAVAIL):
+		return advice.Add(err, "the endpoint is in that group already")
+	case errors.Is(err, syscall.EADDRNOTAVAIL), !member && errors.Is(err, syscall.EINVAL):
+		return advice.Add(err, "the endpoint is not in that group on that interface")
+	case errors.Is(err, syscall.ENOBUFS), errors.Is(err, syscall.ENOMEM):
+		return advice.Add(err, "the socket has as many groups or sources as the host allows: raise net.ipv4.igmp_max_memberships, igmp_max_msf or net.core.optmem_max")
 	}
 	return err
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -56,7 +58,7 @@ func (s *selector) describe(c *candidate, path *connect.Path) Info {
 		return info
 	case c != nil && c.held != nil:
 		a := c.held
-		if info.Reason = oneLine(a.obstacle(s.b, s.out, path)); info.Reason == "" {
+		if info.Reason = oneLine(a.obstacle(s.b, s.out, path, s.deaf)); info.Reason == "" {
 			info.XDP, info.Native, info.ZeroCopy, info.Queues = true, a.lease.Native, a.lease.ZeroCopy, len(a.rx)
 			info.Reason = oneLine(a.lease.Shortcoming())
 		}
@@ -88,7 +90,6 @@ func (s *selector) Attachments() (list []Info) {
 	return list
 }
 
-// AwaitChange calls differs whenever Info may have changed, until it returns true.
 func (s *selector) AwaitChange(ctx context.Context, differs func() bool) error {
 	for {
 		ofHost, own, over := s.b.host.Invalidated.Next(), s.changed.Next(), s.life.Err() != nil

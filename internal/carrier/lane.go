@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -6,6 +8,17 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 )
+
+// sendGate keeps a flow off the rings until the firewall has let it through. Its
+// methods take paths that are Direct, and run under the queue's lock.
+type sendGate interface {
+	// admitted reports whether the flow may take the ring. Whoever makes a true
+	// answer false sets sender.direct to -1.
+	admitted(path *connect.Path) bool
+	// attempt counts a datagram that the socket carries for want of that. It
+	// reports whether the kernel is to give evidence of its leaving.
+	attempt(path *connect.Path) (witness bool)
+}
 
 // accept chooses the lane for one datagram. It returns 0 and no error if there is
 // no room.
@@ -17,6 +30,7 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 	path := s.lookUp(peer, to.Local.Unmap())
 	o := batch.Options{ECN: to.ECN, More: flags&More != 0, Confirm: flags&TransmitComplete != 0}
 	asSocket, oversize := flags&AsSocket != 0, len(p) > path.MaxPayload
+	witness := false
 	switch {
 	case path.Err != nil:
 		return 0, path.Err
@@ -25,7 +39,10 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 	case path.NoCarrier:
 		// A kernel socket would take it and say nothing.
 		return s.q.Reject(peer, o, errLinkDown), nil
-	case len(p) <= onRing(path):
+	case len(p) > onRing(path):
+	case s.gate != nil && !s.gate.admitted(path):
+		witness = s.gate.attempt(path)
+	default:
 		if seq := s.q.Put(path, p, o); seq != 0 || s.q.HasRing() {
 			return seq, nil
 		}
@@ -35,6 +52,7 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 		}
 	}
 	d := forSocket(path, p)
+	d.Witness = witness
 	if asSocket && (oversize || !o.More) {
 		seq, err := s.q.Write(d, o)
 		if err != nil {

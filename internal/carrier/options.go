@@ -1,6 +1,7 @@
 package carrier
 
 import (
+	"net"
 	"net/netip"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 type Options struct {
 	Network     string         // "udp", "udp4" or "udp6"
 	Local, Peer netip.AddrPort // either may be zero
+	Adopt       *net.UDPConn   // if set, its socket stands in for those three
 
 	RequireXDP, KernelOnly            bool
 	NoZeroCopy, TrustZeroCopy         bool
@@ -19,6 +21,11 @@ type Options struct {
 	Queues, RxRing, TxRing, Endpoints int
 	Completions                       int
 	MaxDelay, Spin                    time.Duration
+
+	// Obey holds the fast path to the firewall and to tc.
+	Obey                                                        bool
+	SurviveOutages, BusyPoll, ReusePort, SoleMember, Timestamps bool
+	Pin                                                         string
 
 	Mark         uint32
 	TOS, TTL     uint8

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -42,7 +44,7 @@ func (s *sender) connect(ctx context.Context, to netip.AddrPort) error {
 	}
 	s.peer = peer
 	s.b.readAddrs(peer)
-	s.table.Reset(s.b.describe())
+	s.table.Reset(s.describe())
 	s.direct = -1
 	return nil
 }

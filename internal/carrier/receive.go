@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -36,6 +38,10 @@ type receiver struct {
 	invalid    atomic.Uint64
 	forfeited  atomic.Uint64
 
+	sieve        atomic.Pointer[func(m *Message, link, datagrams int) bool] // see udp.Reader
+	socketShared atomic.Bool                                                // what arrives on it is for a successor
+	alert        socketAlert
+
 	readBy deadline.Deadline
 	icmp   icmpErrors
 	isShut atomic.Bool
@@ -49,12 +55,21 @@ func (r *receiver) init(b *binding, flush func()) {
 }
 
 func (r *receiver) open() error {
-	local, _ := r.b.Addrs()
-	r.companion.feed = socketFeed{r.b.socket.NewReader(firstBuffers, local.Addr(), r.b.zone), &r.sourceList}
+	r.companion.feed = r.newSocketFeed()
+	if r.b.opts.Timestamps || r.b.groups.exclusive {
+		if err := r.trace(nil); err != nil {
+			return err
+		}
+	}
 	return r.b.socket.Control(func(fd int) error {
 		r.companion.fd = fd
 		return r.sleeper.open(r, fd)
 	})
+}
+
+func (r *receiver) newSocketFeed() socketFeed {
+	local, _ := r.b.Addrs()
+	return socketFeed{r.b.socket.NewReader(firstBuffers, local.Addr(), r.b.zone), r}
 }
 
 func (r *receiver) Receive(limit int) (Loan, error) {
@@ -166,8 +181,8 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 // end makes receives fail with why once they have had all that has arrived. The
 // rings are retired already.
 func (r *receiver) end(why error) {
-	r.retire([]*source{&r.companion}, true, func() {})
-	r.ended.Store(&why)
+	r.retire(&r.companion, true, func() {})
+	r.ended.CompareAndSwap(nil, &why)
 	r.wake()
 }
 
@@ -181,6 +196,7 @@ func (r *receiver) close() {
 	r.shut()
 	r.readBy.Stop()
 	r.sleeper.close()
+	r.alert.close()
 	r.companion.retire(func() {})
 	r.companion.awaitFree()
 }

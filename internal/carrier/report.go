@@ -1,14 +1,16 @@
+//go:build linux
+
 package carrier
 
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // report passes on an outcome. The queue's lock is held.
@@ -71,15 +73,16 @@ func (i *icmpErrors) take() error {
 	return nil
 }
 
-func (c *Conn) icmpError(about netip.AddrPort, errno syscall.Errno) {
+func (c *Conn) icmpError(e udp.ICMPError) {
 	c.receiver.icmp.count.Add(1)
-	if errno == syscall.EMSGSIZE {
-		c.host.Invalidate() // no event tells of a new path MTU
+	if e.Errno == syscall.EMSGSIZE {
+		c.host.NewPathMTU(e.Peer.Addr())
 	}
-	err := error(errno)
-	if _, peer := c.Addrs(); peer.IsValid() && peer.Port() == about.Port() && peer.Addr().WithZone("") == about.Addr().WithZone("") {
+	err := error(e.Errno)
+	_, peer := c.Addrs()
+	if (e.Hard || !c.opts.SurviveOutages) && peer.IsValid() && peer.Port() == e.Peer.Port() && peer.Addr().WithZone("") == e.Peer.Addr().WithZone("") {
 		c.receiver.icmp.pending.Store(&err)
 		c.wake()
 	}
-	c.complete(cq.Entry{Err: err, Peer: about}, false, true)
+	c.complete(cq.Entry{Err: err, Peer: e.Peer}, false, true)
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -46,7 +48,7 @@ func (s *selector) readAddresses() error {
 // wants reports whether the endpoint would attach to c unasked.
 func (s *selector) wants(c *candidate) bool {
 	switch {
-	case s.b.opts.KernelOnly || c.gone || c.lasting:
+	case s.b.opts.KernelOnly || s.in.socketShared.Load() || c.gone || c.lasting:
 		return false
 	case c == s.home:
 		return s.obstacle == nil
@@ -65,9 +67,10 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 	lease, err := fastpath.Acquire(ctx, fastpath.Request{
 		Host: s.b.host, Link: link, NoZeroCopy: o.NoZeroCopy, TrustZeroCopy: o.TrustZeroCopy,
 		Queues: o.Queues, RxRing: o.RxRing, TxRing: o.TxRing, Endpoints: o.Endpoints, After: after,
+		Generic: o.RequireXDP, Pin: o.Pin,
 	})
 	if err == nil {
-		err = s.install(ctx, c, &attachment{link: link, lease: lease})
+		err = s.install(ctx, c, s.newAttachment(link, lease))
 	}
 	if err != nil && ctx.Err() == nil {
 		s.update(func() {
@@ -81,7 +84,7 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 // install starts reading before it starts steering, and releases a after a failure.
 func (s *selector) install(ctx context.Context, c *candidate, a *attachment) (err error) {
 	s.update(func() {
-		if err = ctx.Err(); s.last != nil {
+		if err = ctx.Err(); s.last != nil || s.deaf {
 			err = net.ErrClosed
 		}
 		if err == nil {
@@ -95,12 +98,12 @@ func (s *selector) install(ctx context.Context, c *candidate, a *attachment) (er
 		}
 		s.out.addRing(a.link, a.lease)
 		*c = candidate{link: c.link, name: c.name, held: a}
-		if s.leases = append(s.leases, a.lease); !slices.Contains(s.candidates, c) {
+		if !slices.Contains(s.candidates, c) {
 			s.candidates = append(s.candidates, c)
 		}
 	})
 	if err != nil {
-		if detached := a.release(s.in); detached != nil {
+		if detached := a.release(s.in, false); detached != nil {
 			<-detached
 		}
 	}
@@ -112,7 +115,7 @@ func (s *selector) maintain(c *candidate) {
 	a := c.held
 	failure := a.lease.TakeUpQueues()
 	s.update(func() {
-		if s.last != nil {
+		if s.last != nil || s.deaf {
 			return
 		}
 		c.retryAt = time.Time{}
@@ -190,11 +193,5 @@ func (s *selector) retire(c *candidate, why error) {
 	}
 	s.out.removeRing(a.link, fmt.Errorf("%w: %w", syscall.ENODEV, why))
 	a.lease.Quiesce()
-	s.in.retire(a.rx, true, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		a.lease.Release()
-		s.pastDrops += a.lease.Dropped()
-		s.leases = slices.DeleteFunc(s.leases, func(l *fastpath.Lease) bool { return l == a.lease })
-	})
+	a.release(s.in, true)
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -43,6 +45,7 @@ type selector struct {
 	// mu guards these.
 	leases    []*fastpath.Lease // those not yet released
 	pastDrops uint64            // of the others
+	deaf      bool              // after CloseRead
 	last      *Info             // as at stop
 }
 
@@ -86,6 +89,13 @@ func (s *selector) start(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// startAside is start for an endpoint that is to serve on the kernel path at once.
+func (s *selector) startAside() {
+	s.b.host.Retain()
+	s.requests <- func() {}
+	go s.follow(nil)
 }
 
 // openingError follows the first review.
@@ -208,7 +218,7 @@ func (s *selector) update(change func()) {
 func (s *selector) readdress() {
 	s.update(func() {
 		for _, c := range s.candidates {
-			if c.held != nil && s.last == nil {
+			if c.held != nil && s.last == nil && !s.deaf {
 				_ = c.held.steer(s.b, s.own) // what is not steered reaches the socket
 			}
 		}
@@ -216,6 +226,26 @@ func (s *selector) readdress() {
 	select {
 	case s.requests <- func() {}: // for the review that follows
 	default:
+	}
+}
+
+// stopReceiving ends the steering for good. What the rings hold is still read.
+func (s *selector) stopReceiving() {
+	var held []*attachment
+	s.update(func() {
+		s.deaf = true
+		for _, c := range s.candidates {
+			if c.held != nil && s.last == nil {
+				c.held.unsteer()
+				held = append(held, c.held)
+			}
+		}
+	})
+	if len(held) > 0 {
+		fastpath.AwaitFrames()
+	}
+	for _, a := range held {
+		a.retireRings(s.in, a.rx, true)
 	}
 }
 

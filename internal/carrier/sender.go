@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -6,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
@@ -14,17 +17,19 @@ import (
 	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 const defaultMaxDelay = time.Millisecond
 
 // sender gives each datagram a lane and an outcome.
 type sender struct {
-	q       *batch.Queue
-	b       *binding
-	cq      *cq.Queue
-	icmp    *icmpErrors
-	writeBy deadline.Deadline
+	q        *batch.Queue
+	b        *binding
+	cq       *cq.Queue
+	icmp     *icmpErrors
+	writeBy  deadline.Deadline
+	settings atomic.Pointer[udp.Settings] // written under the queue's lock
 
 	// The queue's lock guards the rest.
 	table       *connect.Table // nil once closed
@@ -32,6 +37,8 @@ type sender struct {
 	path        *connect.Path // to peer, as last looked up
 	direct      int           // the most that path takes on the ring, or -1
 	rings       map[int]txRing
+	gate        sendGate // nil while no firewall has to be obeyed
+	runsAllowed bool     // runs of equal datagrams may go to the socket, as GSO sends
 	outages     outages
 	refusal     error // why sends fail for good
 	lastFailure error // as it was reported
@@ -50,8 +57,10 @@ func (s *sender) init(b *binding, icmp *icmpErrors) {
 }
 
 func (s *sender) open() error {
+	_, s.peer = s.b.Addrs() // of an adopted socket
+	s.settings.Store(new(s.b.socket.ReadSettings()))
 	err := s.b.host.Do(func() (err error) {
-		s.table, err = connect.Open(s.b.describe())
+		s.table, err = connect.Open(s.describe())
 		return err
 	})
 	if err == nil && s.b.opts.Peer.IsValid() {
@@ -123,7 +132,9 @@ func (s *sender) lookUp(peer netip.AddrPort, local netip.Addr) *connect.Path {
 	s.outages.watch(s.b.host, path.Interface)
 	s.direct = -1
 	if peer == s.peer && !local.IsValid() && s.refusal == nil {
-		s.path, s.direct = path, onRing(path)
+		if s.path = path; s.gate == nil || path.Direct > 0 && s.gate.admitted(path) {
+			s.direct = onRing(path)
+		}
 	}
 	return path
 }

@@ -1,3 +1,5 @@
+//go:build linux
+
 package carrier
 
 import (
@@ -60,7 +62,7 @@ func (r *receiver) received() (all, kernel uint64) {
 // addRing makes the receiver read one more RX ring.
 func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool) (*source, error) {
 	s := &source{in: r, fd: rx.FD, feed: &ringFeed{
-		ring: rx.Ring, mem: rx.Mem, refill: rx.Refill, virtual: virtual, invalid: &r.invalid,
+		ring: rx.Ring, mem: rx.Mem, refill: rx.Refill, virtual: virtual, stamped: r.b.opts.Timestamps, invalid: &r.invalid,
 		zone: func(a netip.Addr) netip.Addr { return r.b.zone(a, link.Index) },
 	}}
 	if err := r.sources.add(rx.FD); err != nil {
@@ -70,28 +72,19 @@ func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool)
 	return s, nil
 }
 
-// retire ends the use of sources, and calls free after that: at once, or when the
-// last loan returns. With keep, what they still hold is read later all the same.
-func (r *receiver) retire(sources []*source, keep bool, free func()) {
-	var left atomic.Int32
-	left.Store(int32(len(sources)) + 1)
-	release := func() {
-		if left.Add(-1) == 0 {
-			free()
+// retire ends the use of s, and calls free after that: at once, or when its loan
+// returns. With keep, what it still holds is read later all the same. For a source
+// that is retired already it does nothing.
+func (r *receiver) retire(s *source, keep bool, free func()) {
+	s.retire(func() {
+		var rest *source
+		if keep {
+			rest = r.copyUnread(s)
 		}
-	}
-	for _, s := range sources {
-		s.retire(func() {
-			var rest *source
-			if keep {
-				rest = r.copyUnread(s)
-			}
-			r.replace(s, rest)
-			r.wake()
-			release()
-		})
-	}
-	release()
+		r.replace(s, rest)
+		r.wake()
+		free()
+	})
 }
 
 // copyUnread returns a source with what s holds, or nil if that is nothing.

@@ -29,7 +29,7 @@ func TestReceivedSkipsAMessageThatWasCutShort(t *testing.T) {
 		_, more := add(oob[n:], k, 0)
 		for end := n; end <= n+more; end++ {
 			var r Received
-			if r.Parse(oob[:end]); r != (Received{ECN: 2}) || ICMPError(oob[:end]) != 0 {
+			if r.Parse(oob[:end]); r != (Received{ECN: 2}) || ParseError(oob[:end]) != (QueuedError{}) {
 				t.Errorf("kind %#x, %d bytes: got %+v", k, end, r)
 			}
 		}

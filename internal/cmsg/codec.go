@@ -22,6 +22,8 @@ const (
 	error6     kind = unix.SOL_IPV6<<32 | unix.IPV6_RECVERR
 	udpSegment kind = unix.SOL_UDP<<32 | unix.UDP_SEGMENT
 	udpGRO     kind = unix.SOL_UDP<<32 | unix.UDP_GRO
+	stampAsk   kind = unix.SOL_SOCKET<<32 | unix.SO_TIMESTAMPING
+	stampRead  kind = unix.SOL_SOCKET<<32 | unix.SO_TIMESTAMPING_NEW
 )
 
 func (k kind) level() int32 { return int32(k >> 32) }

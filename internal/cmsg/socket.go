@@ -41,12 +41,20 @@ func PutSource(oob []byte, ipv4 bool, source netip.Addr, index int) int {
 	return n
 }
 
+// PutWitness asks for a copy of the frame on the error queue, once the driver has it.
+func PutWitness(oob []byte) int {
+	data, n := add(oob, stampAsk, 4)
+	native.PutUint32(data, unix.SOF_TIMESTAMPING_TX_SOFTWARE)
+	return n
+}
+
 // Received is what the kernel says about a datagram. What it left out is zero.
 type Received struct {
 	Local     netip.Addr // the datagram's destination, without a zone
-	Interface int        // where it arrived; only for IPv6, whose zones need it
+	Interface int        // where it arrived
 	ECN       uint8
-	Segment   int // the size of the datagrams that GRO merged
+	Segment   int   // the size of the datagrams that GRO merged
+	Time      int64 // of its arrival, in Unix nanoseconds
 }
 
 // Parse adds to r the control messages that recvmsg wrote. It skips those of
@@ -62,25 +70,28 @@ func (r *Received) Parse(oob []byte) {
 		case k == class6 && len(data) >= 4:
 			r.ECN = uint8(native.Uint32(data) & ecnMask)
 		case k == pktinfo4 && len(data) >= unix.SizeofInet4Pktinfo:
-			r.Local = addr4(data, destination4At)
+			r.Local, r.Interface = addr4(data, destination4At), int(native.Uint32(data[index4At:]))
 		case k == pktinfo6 && len(data) >= unix.SizeofInet6Pktinfo:
 			r.Local, r.Interface = addr6(data), int(native.Uint32(data[index6At:]))
+		case k == stampRead && len(data) >= 16:
+			r.Time = int64(native.Uint64(data))*1e9 + int64(native.Uint64(data[8:]))
 		}
 	}
 }
 
-// ICMPError returns the errno of an entry of the error queue, or 0 if the entry
-// does not stem from an ICMP message.
-func ICMPError(oob []byte) unix.Errno {
-	const originAt = 4 // in struct sock_extended_err, after the errno
+// QueuedError is the start of struct sock_extended_err.
+type QueuedError struct {
+	Errno              unix.Errno
+	Origin, Type, Code uint8
+}
+
+// ParseError describes an entry of the error queue. It returns the zero value if it cannot.
+func ParseError(oob []byte) QueuedError {
 	for len(oob) > 0 {
 		k, data, rest, _ := next(oob)
-		if oob = rest; k != error4 && k != error6 || len(data) <= originAt {
-			continue
-		}
-		if origin := data[originAt]; origin == unix.SO_EE_ORIGIN_ICMP || origin == unix.SO_EE_ORIGIN_ICMP6 {
-			return unix.Errno(native.Uint32(data))
+		if oob = rest; (k == error4 || k == error6) && len(data) >= 7 {
+			return QueuedError{unix.Errno(native.Uint32(data)), data[4], data[5], data[6]}
 		}
 	}
-	return 0
+	return QueuedError{}
 }

@@ -32,6 +32,10 @@ type Request struct {
 	Link                              *host.Link
 	Queues, RxRing, TxRing, Endpoints int
 	NoZeroCopy, TrustZeroCopy         bool
+	// Generic allows generic mode, where the driver refuses native XDP.
+	Generic bool
+	// Pin is a folder on bpffs in which the program outlives the process, or "".
+	Pin string
 	// After is the error of the last try, if nobody has asked for this one. Then
 	// Acquire attaches only if what caused that error may have changed.
 	After error

@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
@@ -200,6 +202,15 @@ func slowly(closeSocket func()) {
 	<-closers
 }
 
+// AwaitFrames returns once every frame that a program has steered so far is in its
+// ring. That takes an RCU grace period.
+func AwaitFrames() {
+	const global = 1 // MEMBARRIER_CMD_GLOBAL
+	if _, _, errno := unix.Syscall(unix.SYS_MEMBARRIER, global, 0, 0); errno != 0 {
+		time.Sleep(unchargeWait) // kernels with nohz_full refuse it
+	}
+}
+
 // Quiesce follows the last use of TX and a Steer for nothing. It waits for the
 // kernel, and then no frame arrives any more.
 func (l *Lease) Quiesce() {
@@ -208,7 +219,7 @@ func (l *Lease) Quiesce() {
 	switch l.sender.await(); {
 	case l.quiet:
 	case l.sender.socket == nil:
-		time.Sleep(unchargeWait) // as long as an RCU grace period, or longer
+		AwaitFrames()
 	default:
 		slowly(l.sender.close) // which waits out an RCU grace period
 	}

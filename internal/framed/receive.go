@@ -61,6 +61,21 @@ func (c *Conn) Receive(limit int) (carrier.Loan, error) {
 		c.s.Flush()
 		c.awaitRead()
 	}
+	return c.take(limit)
+}
+
+// TryReceive leaves the network to the pump, which receives while no reader waits.
+func (c *Conn) TryReceive(limit int) (carrier.Loan, error) {
+	c.lock()
+	defer c.unlock()
+	if c.sync(); !c.readDone() {
+		c.s.Flush()
+		return nil, nil
+	}
+	return c.take(limit)
+}
+
+func (c *Conn) take(limit int) (carrier.Loan, error) {
 	switch {
 	case c.closed:
 		return nil, net.ErrClosed

@@ -71,6 +71,10 @@ func (h *Host) Route(f Flow) (Route, error) {
 	return r, nil
 }
 
+// NewPathMTU follows an ICMP error that has changed the path MTU to an address,
+// which no event tells of.
+func (h *Host) NewPathMTU(netip.Addr) { h.Invalidate() }
+
 func (r *Route) readMetrics(metrics []byte) {
 	for kind, value := range attributes(metrics) {
 		switch kind {

@@ -2,6 +2,8 @@ package udp
 
 import (
 	"net/netip"
+	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -9,9 +11,21 @@ import (
 	"github.com/xdpfab/xdpfab/internal/epoll"
 )
 
-// WatchErrors calls report, from a goroutine of its own, with each ICMP error
-// and the peer that it is about. Call stop before Close; it waits for report.
-func (s *Socket) WatchErrors(zone Zoner, report func(netip.AddrPort, unix.Errno)) (stop func(), err error) {
+// ICMPError is what the network said about a datagram.
+type ICMPError struct {
+	Peer  netip.AddrPort
+	Errno unix.Errno
+	// Hard is set where a connected socket without IP_RECVERR would return it.
+	Hard bool
+}
+
+// witnessed is how much of a frame has all of its headers.
+const witnessed = 128
+
+// WatchErrors reads the error queue from a goroutine of its own. It calls report
+// with each ICMP error, and left with the start of the frame of each Witness
+// datagram that a driver took. Call stop before Close; it waits for those calls.
+func (s *Socket) WatchErrors(zone Zoner, report func(ICMPError), left func(frame []byte)) (stop func(), err error) {
 	set, err := epoll.New()
 	if err != nil {
 		return nil, err
@@ -24,22 +38,36 @@ func (s *Socket) WatchErrors(zone Zoner, report func(netip.AddrPort, unix.Errno)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		headers, p := make([]mmsghdr, 1), new(parts)
+		headers, p, frame := make([]mmsghdr, 1), new(parts), make([]byte, witnessed)
 		_ = set.Wait(func(uintptr) bool {
 			for !set.Closed() {
-				p.point(&headers[0], nil, len(p.name), len(p.control))
+				p.point(&headers[0], frame, len(p.name), len(p.control))
 				if _, errno := mmsg(unix.SYS_RECVMMSG, s.fd, headers, unix.MSG_ERRQUEUE); errno != 0 {
 					break
 				}
+				s.errorsRead.Add(1)
 				// Local errors are left out: the call that caused one has returned it.
-				if errno := cmsg.ICMPError(p.received(&headers[0])); errno != 0 {
-					report(p.addr(zone), errno)
+				switch e := cmsg.ParseError(p.received(&headers[0])); e.Origin {
+				case unix.SO_EE_ORIGIN_ICMP, unix.SO_EE_ORIGIN_ICMP6:
+					report(ICMPError{p.addr(zone), e.Errno, hard(e)})
+				case unix.SO_EE_ORIGIN_TIMESTAMPING:
+					left(frame[:headers[0].n])
 				}
 			}
 			return false
 		})
 	}()
-	return func() { set.Close(); <-done }, nil
+	return sync.OnceFunc(func() { set.Close(); <-done }), nil
+}
+
+// hard leaves out what may pass by itself: no route, no answer from the next hop,
+// and a hop limit that ran out.
+func hard(e cmsg.QueuedError) bool {
+	unreachable, expired, passing := uint8(3), uint8(11), []uint8{0, 1, 5, 11, 12}
+	if e.Origin == unix.SO_EE_ORIGIN_ICMP6 {
+		unreachable, expired, passing = 1, 3, []uint8{0, 2, 3}
+	}
+	return e.Type != expired && (e.Type != unreachable || !slices.Contains(passing, e.Code))
 }
 
 // IsICMP reports whether Linux gives a UDP socket this errno for some ICMP error.
@@ -53,7 +81,8 @@ func IsICMP(errno unix.Errno) bool {
 	return false
 }
 
-// retries outlasts a burst of ICMP errors, each of which fails one call.
+// retries outlasts a burst of ICMP errors, each of which fails one call. So does
+// each reading of the error queue that leaves another behind.
 const retries = 32
 
 // worthRetrying reports whether a failed send or receive may succeed if repeated.

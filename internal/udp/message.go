@@ -34,10 +34,10 @@ func (p *parts) point(h *mmsghdr, data []byte, name, control int) {
 	h.SetControllen(control)
 }
 
-// mmsg calls sendmmsg or recvmmsg. The socket never blocks, so the scheduler need
-// not be told of the call.
+// mmsg calls sendmmsg or recvmmsg. The call never blocks, whatever another process
+// makes of a shared socket's mode, so the scheduler need not be told of it.
 func mmsg(call uintptr, fd int, hs []mmsghdr, flags int) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&hs[0])), uintptr(len(hs)), uintptr(flags), 0, 0)
+	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&hs[0])), uintptr(len(hs)), uintptr(flags|unix.MSG_DONTWAIT), 0, 0)
 	if errno != 0 {
 		return 0, errno
 	}

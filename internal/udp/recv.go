@@ -21,6 +21,12 @@ const (
 type Reader struct {
 	// Fixed keeps it from growing, for a socket that is busy only for moments.
 	Fixed bool
+	// Sieve, if set, sees the first of each run of datagrams that GRO has merged,
+	// with the index of its interface. Read drops the runs that it refuses. That
+	// index and the message's Time need Socket.Trace.
+	Sieve func(m *packet.Message, link, datagrams int) (keep bool)
+	// Stopped keeps it from the socket. Read still returns what is buffered.
+	Stopped bool
 
 	fd      int
 	zone    Zoner
@@ -63,18 +69,23 @@ func (r *Reader) Buffered() bool { return r.next < r.got || len(r.current.Data) 
 // Read fills ms with what has arrived, valid until the next Read, and returns
 // their number.
 func (r *Reader) Read(ms []packet.Message) int {
-	if !r.Buffered() {
+	if !r.Buffered() && !r.Stopped {
 		r.fill()
 	}
 	n := 0
-	for ; n < len(ms) && r.Buffered(); n++ {
+	for n < len(ms) && r.Buffered() {
 		if len(r.current.Data) == 0 {
-			r.open(r.next)
-			r.next++
+			if r.next++; !r.open(r.next - 1) {
+				if n == 0 && !r.Buffered() && !r.Stopped {
+					r.fill() // or what was refused would hide what follows
+				}
+				continue
+			}
 		}
 		size := min(r.segment, len(r.current.Data))
 		ms[n] = r.current
 		ms[n].Data, r.current.Data = r.current.Data[:size:size], r.current.Data[size:]
+		n++
 	}
 	return n
 }
@@ -97,15 +108,20 @@ func (r *Reader) fill() {
 	}
 }
 
-// open makes buffer i the current one.
-func (r *Reader) open(i int) {
+// open makes buffer i the current one, unless the sieve refuses it.
+func (r *Reader) open(i int) bool {
 	h, p := &r.headers[i], &r.parts[i]
 	control := cmsg.Received{Local: r.bound, Segment: int(h.n)}
 	control.Parse(p.received(h))
-	if control.Interface != 0 {
+	if control.Interface != 0 && control.Local.Is6() {
 		control.Local = r.zone(control.Local, control.Interface)
 	}
 	r.segment = control.Segment
 	m := &r.current
 	m.Data, m.Peer, m.Local, m.ECN = r.buffer(i)[:h.n], p.addr(r.zone), control.Local, control.ECN
+	if m.Time = control.Time; r.Sieve != nil && !r.Sieve(m, control.Interface, max(1, len(m.Data)/max(1, r.segment))) {
+		m.Data = nil
+		return false
+	}
+	return true
 }

@@ -41,7 +41,7 @@ func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 	}
 	first := gsoLength(ds)
 	n := s.prepare(ds, first, true)
-	for try := 0; ; try++ {
+	for try, errorsRead := 0, s.errorsRead.Load(); ; try++ {
 		done, errno := mmsg(unix.SYS_SENDMMSG, s.fd, s.out.headers[:n], 0)
 		switch {
 		case errno == 0:
@@ -55,6 +55,8 @@ func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 			return 0, first, errBatchDropped
 		case errno == unix.ENOBUFS:
 			return 0, 1, errDropped
+		case worthRetrying(errno) && try == retries && s.errorsRead.Load() != errorsRead:
+			return 0, 0, nil // the errors are about other datagrams, and still coming
 		case !worthRetrying(errno) || try == retries:
 			return 0, first, os.NewSyscallError("sendmsg", errno)
 		}
@@ -98,7 +100,7 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 // gsoLength counts the datagrams at the start of ds that one GSO send can carry.
 func gsoLength(ds []batch.Datagram) int {
 	d, n := &ds[0], 1
-	for ; n < len(ds) && !d.Unresolved && len(ds[n-1].Data) == len(d.Data); n++ {
+	for ; n < len(ds) && !d.Unresolved && !d.Witness && !ds[n].Witness && len(ds[n-1].Data) == len(d.Data); n++ {
 		next := &ds[n]
 		if len(next.Data) == 0 || len(next.Data) > len(d.Data) ||
 			next.Peer != d.Peer || next.Source != d.Source || next.Scope != d.Scope || next.ECN != d.ECN {
@@ -142,6 +144,9 @@ func (s *Socket) address(i int, d *batch.Datagram, data []byte, segment int) {
 	}
 	if segment > 0 {
 		control += cmsg.PutSegment(p.control[control:], segment)
+	}
+	if d.Witness {
+		control += cmsg.PutWitness(p.control[control:])
 	}
 	is4 := d.Peer.Addr().Is4()
 	if d.ECN != 0 {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,10 @@ type Options struct {
 	Scope     int            // the interface of a link-local Local
 	DualStack bool           // with [::], take IPv4 too
 	Multicast int            // the interface to send to groups on, or 0
+	Device    int            // the only interface to hear, or 0
+	OwnGroups bool           // hear only the groups that this socket has joined
+	Shared    bool           // SO_REUSEADDR
+	ReusePort bool
 
 	RecvBuffer   int
 	Mark         uint32
@@ -37,6 +42,10 @@ type Socket struct {
 	mu    sync.RWMutex // keeps fd open
 	fd    int
 	drops uint64 // the last value of Dropped, saved by Close
+	// inherited is what the socket had dropped before Adopt.
+	inherited uint64
+
+	errorsRead atomic.Uint64 // entries of the error queue
 
 	v4, v6     bool // the families that it carries
 	wildcard   bool
@@ -58,7 +67,7 @@ func Open(o Options) (*Socket, error) {
 	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
-	if err = s.configure(o); err == nil {
+	if err = s.configure(o, true); err == nil {
 		err = explainBind(unix.Bind(s.fd, s.sockaddr(o.Local, o.Scope)), o.Local)
 	}
 	if err != nil {
@@ -68,7 +77,8 @@ func Open(o Options) (*Socket, error) {
 	return s, nil
 }
 
-func (s *Socket) configure(o Options) (err error) {
+// configure leaves a socket that is not fresh as it is, where o asks for nothing.
+func (s *Socket) configure(o Options, fresh bool) (err error) {
 	set := func(when bool, level, name, value int) {
 		if when && err == nil {
 			err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, level, name, value))
@@ -77,11 +87,13 @@ func (s *Socket) configure(o Options) (err error) {
 	if set(o.Mark != 0, unix.SOL_SOCKET, unix.SO_MARK, int(o.Mark)); err != nil {
 		return fmt.Errorf("%w: Config.Mark needs CAP_NET_ADMIN", err)
 	}
-	set(true, unix.SOL_SOCKET, unix.SO_BROADCAST, 1)
-	set(o.Local.Addr().IsMulticast(), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
-	set(true, unix.SOL_UDP, unix.UDP_GRO, 1)
-	set(s.v6 && !s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1)
-	set(s.v6 && s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 0)
+	set(fresh, unix.SOL_SOCKET, unix.SO_BROADCAST, 1)
+	set(o.Shared, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	set(o.ReusePort, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
+	set(o.Device != 0, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, o.Device)
+	set(fresh, unix.SOL_UDP, unix.UDP_GRO, 1)
+	set(fresh && s.v6 && !s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1)
+	set(fresh && s.v6 && s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 0)
 	for _, opt := range []struct {
 		when       bool
 		v4, v6, to int
@@ -89,6 +101,7 @@ func (s *Socket) configure(o Options) (err error) {
 		{true, unix.IP_RECVERR, unix.IPV6_RECVERR, 1},
 		{true, unix.IP_RECVTOS, unix.IPV6_RECVTCLASS, 1},
 		{s.wildcard, unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1},
+		{o.OwnGroups, unix.IP_MULTICAST_ALL, unix.IPV6_MULTICAST_ALL, 0},
 		{o.TOS != 0, unix.IP_TOS, unix.IPV6_TCLASS, int(o.TOS)},
 		{o.TTL != 0, unix.IP_TTL, unix.IPV6_UNICAST_HOPS, int(o.TTL)},
 		{o.TTL != 0, unix.IP_MULTICAST_TTL, unix.IPV6_MULTICAST_HOPS, int(o.TTL)},
@@ -102,8 +115,12 @@ func (s *Socket) configure(o Options) (err error) {
 		err = os.NewSyscallError("setsockopt", unix.SetsockoptIPMreqn(s.fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(o.Multicast)}))
 	}
 	// Without CAP_NET_ADMIN the host's limits apply.
-	set(unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, o.RecvBuffer) != nil, unix.SOL_SOCKET, unix.SO_RCVBUF, o.RecvBuffer)
-	set(unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, sendBuffer) != nil, unix.SOL_SOCKET, unix.SO_SNDBUF, sendBuffer)
+	grow := func(force, name, size int) {
+		have := s.option(unix.SOL_SOCKET, name) / 2 // the kernel doubles what is set
+		set((fresh || have < size) && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, force, size) != nil && fresh, unix.SOL_SOCKET, name, size)
+	}
+	grow(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, o.RecvBuffer)
+	grow(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer)
 	return err
 }
 
@@ -156,34 +173,20 @@ func (s *Socket) Control(fn func(fd int) error) error {
 
 // Local returns the bound address and its scope.
 func (s *Socket) Local() (local netip.AddrPort, scope int) {
-	switch a, _ := unix.Getsockname(s.fd); a := a.(type) {
+	return fromSockaddr(unix.Getsockname(s.fd))
+}
+
+// Peer returns the connected address and its scope, or zeros.
+func (s *Socket) Peer() (peer netip.AddrPort, scope int) { return fromSockaddr(unix.Getpeername(s.fd)) }
+
+func fromSockaddr(a unix.Sockaddr, _ error) (addr netip.AddrPort, scope int) {
+	switch a := a.(type) {
 	case *unix.SockaddrInet4:
-		local = netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+		addr = netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
 	case *unix.SockaddrInet6:
-		local, scope = netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port)), int(a.ZoneId)
+		addr, scope = netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port)), int(a.ZoneId)
 	}
-	return local, scope
-}
-
-// TTL returns the hop limits that the socket gives unicast datagrams.
-func (s *Socket) TTL() (v4, v6 uint8) {
-	a, _ := unix.GetsockoptInt(s.fd, unix.SOL_IP, unix.IP_TTL)
-	b, _ := unix.GetsockoptInt(s.fd, unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS)
-	return uint8(a), uint8(b)
-}
-
-// SetMembership joins or leaves a group. Interface 0 leaves the choice to the route.
-func (s *Socket) SetMembership(group netip.Addr, iface int, member bool) error {
-	v4, v6 := unix.IP_DROP_MEMBERSHIP, unix.IPV6_LEAVE_GROUP
-	if member {
-		v4, v6 = unix.IP_ADD_MEMBERSHIP, unix.IPV6_JOIN_GROUP
-	}
-	return s.Control(func(fd int) error {
-		if group.Is4() {
-			return unix.SetsockoptIPMreqn(fd, unix.SOL_IP, v4, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(iface)})
-		}
-		return unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, v6, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(iface)})
-	})
+	return addr, scope
 }
 
 func (s *Socket) memory() (info [unix.SK_MEMINFO_VARS]uint32) {
@@ -200,14 +203,14 @@ func (s *Socket) Dropped() uint64 {
 	if s.fd < 0 {
 		return s.drops
 	}
-	return uint64(s.memory()[unix.SK_MEMINFO_DROPS])
+	return uint64(s.memory()[unix.SK_MEMINFO_DROPS]) - s.inherited
 }
 
 // Close frees the port. It is called once.
 func (s *Socket) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.drops = uint64(s.memory()[unix.SK_MEMINFO_DROPS])
+	s.drops = uint64(s.memory()[unix.SK_MEMINFO_DROPS]) - s.inherited
 	_ = unix.Close(s.fd)
 	s.fd = -1
 }

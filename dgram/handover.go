@@ -1,0 +1,48 @@
+package dgram
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"os"
+)
+
+// Adopt returns an endpoint on conn's socket, such as one from a predecessor's File
+// or from systemd. It closes conn, unless it fails.
+//
+// The socket gives the address, the peer, and the mark, TOS and TTL that Config
+// leaves zero. The endpoint serves on the kernel path at once, under PathXDP too,
+// and takes the fast path as soon as the interface is free. With an option that the
+// rings cannot honour it stays there, and Info says which. SurviveOutages is implied.
+func (c Config) Adopt(ctx context.Context, conn *net.UDPConn) (*Endpoint, error) {
+	if conn == nil {
+		return nil, &net.OpError{Op: "adopt", Net: "udp", Err: invalid("conn is nil: pass the socket to take over")}
+	}
+	c.SurviveOutages = true
+	o := c.options("udp", netip.AddrPort{}, netip.AddrPort{})
+	o.Adopt = conn
+	e, err := c.open(ctx, o)
+	if err != nil {
+		return nil, &net.OpError{Op: "adopt", Net: "udp", Err: err}
+	}
+	_ = conn.Close() // the endpoint has a duplicate
+	return e, nil
+}
+
+// File returns a duplicate of the endpoint's kernel socket, to pass to a successor.
+// Closing either leaves the other open. It turns UDP_GRO off, as the successor may
+// be a plain socket.
+func (e *Endpoint) File() (*os.File, error) {
+	file, err := e.base.File()
+	return file, e.fail("file", err)
+}
+
+// CloseRead leaves all that arrives from now on to the kernel socket, and that to
+// whoever shares it. Reads return what the endpoint holds already, then io.EOF.
+// Sending goes on. A framed endpoint needs its peer's word, so there it is EINVAL.
+func (e *Endpoint) CloseRead() error {
+	if e.header != 0 {
+		return e.fail("close", invalid("a framed endpoint has to hear its peer: use CloseWrite or Close"))
+	}
+	return e.fail("close", e.base.CloseRead())
+}

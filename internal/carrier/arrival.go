@@ -1,0 +1,52 @@
+//go:build linux
+
+package carrier
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// trace has the companion's datagrams looked at one by one. arrived may be nil.
+func (r *receiver) trace(arrived func(m *Message, link, datagrams int)) error {
+	keepTime, since := r.b.opts.Timestamps, time.Now().UnixNano()
+	r.sieve.Store(new(func(m *Message, link, datagrams int) bool {
+		if !r.b.groups.hears(m.Local, link) {
+			return false
+		}
+		if arrived != nil && m.Time != 0 {
+			arrived(m, link, datagrams)
+		}
+		switch {
+		case !keepTime:
+			m.Time = 0
+		case m.Time == 0:
+			m.Time = since // the kernel starts stamping a moment after it is asked to
+		}
+		return true
+	}))
+	return r.b.socket.Trace()
+}
+
+// monotonicOrigin is what the steering program's clock showed at origin.
+var monotonicOrigin = sync.OnceValue(func() time.Duration {
+	best, least := time.Duration(0), time.Duration(1<<62)
+	for range 8 { // the reading that was least disturbed
+		var t unix.Timespec
+		before := now()
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t)
+		if spread := now() - before; spread < least {
+			best, least = time.Duration(t.Nano())-before-spread/2, spread
+		}
+	}
+	return best
+})
+
+// bootTime is when the steering program's clock showed zero, in Unix nanoseconds.
+// It moves when the wall clock is set.
+func bootTime() int64 {
+	t := time.Now()
+	return t.UnixNano() - int64(t.Sub(origin)+monotonicOrigin())
+}

@@ -1,0 +1,5 @@
+//go:build linux
+
+package carrier
+
+func (c *Conn) witnessed([]byte) {}

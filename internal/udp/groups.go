@@ -1,0 +1,44 @@
+package udp
+
+import (
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Membership is a group on one interface, from one source or from any.
+type Membership struct {
+	Group, Source netip.Addr // without zones; a zero Source means any
+	Interface     int        // 0 leaves the choice to the route
+}
+
+// groupRequest is struct group_source_req, which begins like struct group_req.
+type groupRequest struct {
+	index         uint32
+	_             [0]uintptr // the alignment of struct sockaddr_storage
+	group, source [128]byte
+}
+
+// SetMembership joins or leaves a group.
+func (s *Socket) SetMembership(m Membership, member bool) error {
+	level, join, leave := unix.SOL_IP, unix.MCAST_JOIN_GROUP, unix.MCAST_LEAVE_GROUP
+	if m.Group.Is6() {
+		level = unix.SOL_IPV6
+	}
+	request := groupRequest{index: uint32(m.Interface)}
+	size := unsafe.Offsetof(request.source)
+	var p parts
+	copy(request.group[:], p.name[:p.putName(netip.AddrPortFrom(m.Group, 0), 0)])
+	if m.Source.IsValid() {
+		copy(request.source[:], p.name[:p.putName(netip.AddrPortFrom(m.Source, 0), 0)])
+		join, leave, size = unix.MCAST_JOIN_SOURCE_GROUP, unix.MCAST_LEAVE_SOURCE_GROUP, unsafe.Sizeof(request)
+	}
+	option := leave
+	if member {
+		option = join
+	}
+	return s.Control(func(fd int) error {
+		return unix.SetsockoptString(fd, level, option, string(unsafe.Slice((*byte)(unsafe.Pointer(&request)), size)))
+	})
+}

@@ -1,0 +1,73 @@
+package udp
+
+import (
+	"net"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+)
+
+// Adopt returns a socket on a duplicate of conn's descriptor, which has to be of the
+// calling thread's namespace. Of o's addresses it takes no notice.
+func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	s := new(Socket)
+	if closed := raw.Control(func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil {
+		return nil, advice.Add(net.ErrClosed, "pass a *net.UDPConn that is open")
+	}
+	if err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	local, _ := s.Local()
+	s.wildcard, s.v6 = local.Addr().IsUnspecified(), local.Addr().Is6()
+	s.v4 = local.Addr().Is4() || s.wildcard && s.option(unix.SOL_IPV6, unix.IPV6_V6ONLY) == 0
+	s.peer, _ = s.Peer()
+	s.inherited = uint64(s.memory()[unix.SK_MEMINFO_DROPS])
+	if err = s.checkAdoptable(local.Port()); err == nil {
+		err = s.configure(o, false)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Socket) checkAdoptable(port uint16) error {
+	if s.option(unix.SOL_SOCKET, unix.SO_PROTOCOL) != unix.IPPROTO_UDP {
+		return advice.Add(unix.EPROTONOSUPPORT, "the socket is no UDP socket: pass one that is")
+	}
+	if port == 0 {
+		return advice.Add(unix.EINVAL, "the socket has no port: bind it first")
+	}
+	here, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(here)
+	ours, _ := unix.GetsockoptUint64(here, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	if theirs, _ := unix.GetsockoptUint64(s.fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE); ours != theirs {
+		return advice.Add(unix.EXDEV, "the socket is of another network namespace: call Adopt from a thread in that one")
+	}
+	return nil
+}
+
+// StopMerging turns UDP_GRO off, for a socket that a plain reader may share.
+// Datagrams that the kernel has merged already would then be read as one, so drain
+// is called until the socket is empty at the moment of the change.
+func (s *Socket) StopMerging(drain func()) {
+	const tries = 100
+	for try := 1; s.option(unix.SOL_UDP, unix.UDP_GRO) != 0; try++ {
+		drain()
+		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 0)
+		if waiting, _ := unix.IoctlGetInt(s.fd, unix.SIOCINQ); waiting == 0 || try == tries {
+			return
+		}
+		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1)
+	}
+}
