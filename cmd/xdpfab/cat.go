@@ -61,7 +61,7 @@ Nothing is sent twice or put back in order.`,
 	flags.BoolVar(&f.Framed, "framed", false, "use the framed protocol, as the peer must too")
 	flags.BoolVar(&f.Lines, "lines", false, "send each line as a datagram of its own")
 	flags.IntVar(&f.Size, "size", 0, "most `bytes` in a datagram (default: what fits a packet)")
-	flags.DurationVarP(&f.Wait, "wait", "w", 0,
+	durationFlag(cmd, &f.Wait, "wait", "w",
 		"after the end of input, stop at this much silence; 0 is never (default 500ms, or 0 with --listen or --framed)")
 	flags.StringVarP(&f.config.Interface, "interface", "i", "", "`name` of the interface (default: that of the route or address)")
 	flags.StringVar(&f.pcap, "pcap", "", "record both directions in this pcap `file`")

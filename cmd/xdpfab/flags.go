@@ -1,14 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 )
 
-// choice is a flag that takes one of a few values, by their names.
+// choice is a flag that takes one of a few values, by their names in any letter case.
 type choice[T fmt.Stringer] struct {
 	value   *T
 	options []T
@@ -25,12 +28,50 @@ func (c choice[T]) Type() string   { return strings.ReplaceAll(list(c.options), 
 
 func (c choice[T]) Set(name string) error {
 	for _, option := range c.options {
-		if option.String() == name {
+		if strings.EqualFold(option.String(), name) {
 			*c.value = option
 			return nil
 		}
 	}
 	return fmt.Errorf("use one of %s", c.Type())
+}
+
+// duration is a flag that takes what parseDuration does.
+type duration time.Duration
+
+// durationFlag adds a flag whose default is *value. shorthand may be empty.
+func durationFlag(cmd *cobra.Command, value *time.Duration, name, shorthand, usage string) {
+	cmd.Flags().VarP((*duration)(value), name, shorthand, usage)
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions))
+}
+
+func (d *duration) Type() string { return "duration" }
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return "0" // which the help takes for no default
+	}
+	return time.Duration(*d).String()
+}
+
+func (d *duration) Set(text string) error {
+	value, err := parseDuration(text)
+	*d = duration(value)
+	return err
+}
+
+var bareNumber = regexp.MustCompile(`^[-+]?[0-9.]+$`)
+
+// parseDuration reads Go's durations in any letter case, and a bare number as seconds.
+func parseDuration(text string) (time.Duration, error) {
+	if bareNumber.MatchString(text) {
+		text += "s"
+	}
+	value, err := time.ParseDuration(strings.ToLower(text))
+	if err != nil {
+		return 0, errors.New("use seconds, or a number with a unit: 2, 0.5, 150ms, 1m")
+	}
+	return value, nil
 }
 
 // oneArg accepts a single argument, which what describes.

@@ -17,7 +17,7 @@ const minStatInterval = 10 * time.Millisecond
 
 func newStatCommand() *cobra.Command {
 	var (
-		interval time.Duration
+		interval = time.Second
 		count    uint
 		asJSON   bool
 	)
@@ -51,7 +51,7 @@ It needs CAP_SYS_ADMIN.`,
 			return nil
 		},
 	}
-	cmd.Flags().DurationVar(&interval, "interval", time.Second, "time between samples")
+	durationFlag(cmd, &interval, "interval", "", "time between samples")
 	cmd.Flags().UintVarP(&count, "count", "c", 0, "stop after this many samples (default: at Ctrl-C)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print each sample as a line of JSON")
 	return cmd
