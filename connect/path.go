@@ -53,8 +53,3 @@ func (p *Path) HeaderLen() int { return p.header.Len() }
 // room for that, and for 128 bytes at least. A nonzero ecn replaces the low
 // bits of the TOS.
 func (p *Path) Put(frame, payload []byte, ecn uint8) int { return p.header.Put(frame, payload, ecn) }
-
-func (p *Path) format(port uint16) {
-	p.flow.Dst = netip.AddrPortFrom(p.flow.Dst.Addr(), port)
-	p.header = packet.NewHeader(p.flow)
-}

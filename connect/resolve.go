@@ -74,33 +74,33 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	} else {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU6), link.MTU, 65535+40) - 48
 	}
-	if route.Kind != unix.RTN_UNICAST || dst.IsMulticast() || p.NoCarrier || !link.Ethernet {
+	var mac [6]byte
+	ttl := t.ttl(route, link)
+	switch {
+	case p.NoCarrier || !link.Ethernet:
+		return nil
+	case dst.IsMulticast():
+		if mac, ttl = groupMAC(dst), t.groupTTL(dst); ttl == 0 || route.NextHop != dst {
+			return nil
+		}
+	case route.Kind == unix.RTN_UNICAST:
+		var known bool
+		mac, known, p.neighbour = t.host.Neighbour(link.Index, route.NextHop)
+		p.NextHop, p.Unresolved = route.NextHop, !known
+	default:
 		return nil
 	}
-	mac, known, watch := t.host.Neighbour(link.Index, route.NextHop)
-	p.neighbour, p.NextHop, p.Unresolved = watch, route.NextHop, !known
-	if !known || t.fast[link.Index] == 0 || route.Special || t.host.Protected(dst) ||
+	if p.Unresolved || t.fast[link.Index] == 0 || route.Special || t.host.Protected(dst) ||
 		!route.Src.IsValid() || t.kind(route.Src, link.Index) != unix.RTN_LOCAL {
 		return nil
 	}
 	p.Direct = t.fast[link.Index]
 	p.flow = packet.Flow{
-		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: t.ttl(route, link),
+		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: ttl,
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: netip.AddrPortFrom(dst, 0),
 	}
-	p.format(peer.Port())
+	t.format(p, peer.Port())
 	return nil
-}
-
-func (t *Table) ttl(route host.Route, link *host.Link) uint8 {
-	socket, device := t.cfg.TTL4, uint8(0)
-	if route.Src.Is6() {
-		socket, device = t.cfg.TTL6, link.HopLimit
-	}
-	if t.cfg.FixedTTL {
-		return socket
-	}
-	return cmp.Or(route.TTL, device, socket)
 }
 
 // scope returns the interface that addr is tied to, or 0 if the route decides.

@@ -22,9 +22,18 @@ type Config struct {
 	Mark      uint32
 	TOS       uint8
 	// TTL4 and TTL6 are used where the route has no hop limit of its own, and
-	// with FixedTTL everywhere.
+	// with FixedTTL everywhere. One that is 0 follows the route and the host's
+	// settings, as on a socket where it was never set.
 	TTL4, TTL6 uint8
 	FixedTTL   bool
+	// FlowLabels gives each IPv6 flow a label that stays the same. It is another
+	// than the kernel's, whose hash is secret.
+	FlowLabels bool
+	// Groups makes paths to multicast groups Direct. This host then gets no copy.
+	// Their frames have GroupTTL4 or GroupTTL6; with 0, which keeps a datagram
+	// within the host, they are not Direct.
+	Groups               bool
+	GroupTTL4, GroupTTL6 uint8
 }
 
 // Table is a bounded cache of paths. It has one user at a time.
@@ -41,10 +50,11 @@ type Table struct {
 	last  *Path
 
 	// What follows holds for one epoch of the host.
-	epoch  host.Watch
-	byPort bool
-	zones  map[string]int
-	kinds  map[netip.Addr]uint8 // of source addresses
+	epoch    host.Watch
+	byPort   bool
+	settings host.Settings
+	zones    map[string]int
+	kinds    map[netip.Addr]uint8 // of source addresses
 }
 
 // key leaves out the port unless a rule looks at it, so that a client which
@@ -133,7 +143,7 @@ func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
 		t.renew(p, peer)
 	}
 	if p.Direct > 0 && p.flow.Dst.Port() != peer.Port() {
-		p.format(peer.Port())
+		t.format(p, peer.Port())
 	}
 	p.Peer = peer
 	return p
@@ -161,6 +171,9 @@ func (t *Table) add(k key) *Path {
 func (t *Table) newEpoch() {
 	t.epoch = host.NewWatch(&t.host.Epoch)
 	t.byPort = t.host.RoutesByPort()
+	if !t.closed {
+		t.settings = t.host.Settings()
+	}
 	clear(t.zones)
 	t.zones[t.cfg.Local.Addr().Zone()] = t.ownZone
 	clear(t.kinds)

@@ -36,10 +36,11 @@ type Host struct {
 	Version atomic.Uint64
 	Changed notify.Signal
 
-	routes *querier // whose questions need no RTNL lock
-	events events
-	reader reader
-	addrs  addressCache
+	routes  *querier // whose questions need no RTNL lock
+	events  events
+	reader  reader
+	addrs   addressCache
+	sysctls sysctls
 
 	mu         sync.Mutex // guards the copy, and is never held while the kernel may wait
 	links      linkTable
@@ -91,7 +92,7 @@ func find() (*Host, error) {
 		h.refs++
 		return h, ns.Close()
 	}
-	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable()}
+	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable(), sysctls: openSysctls()}
 	if err := h.openSockets(); err != nil {
 		h.closeSockets()
 		return nil, errNoNetlink(err)
@@ -115,6 +116,7 @@ func (h *Host) closeSockets() {
 	h.events.close()
 	h.reader.close()
 	h.routes.close()
+	h.sysctls.close()
 	_ = h.ns.Close()
 }
 
