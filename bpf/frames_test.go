@@ -38,15 +38,20 @@ func loaded(t testing.TB, rules ...Rule) *Program {
 	p, err := Load(4)
 	nettest.Check(t, err)
 	t.Cleanup(func() { nettest.Check(t, p.Close()) })
-	fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
-	nettest.Check(t, err)
-	t.Cleanup(func() { nettest.Check(t, unix.Close(fd)) })
-	nettest.Check(t, unix.SetsockoptInt(fd, unix.SOL_XDP, unix.XDP_RX_RING, 64))
-	nettest.Check(t, p.Register(socketAt, fd))
+	nettest.Check(t, p.Register(socketAt, xdpSocket(t)))
 	for _, r := range rules {
 		nettest.Check(t, p.Steer(r))
 	}
 	return p
+}
+
+func xdpSocket(t testing.TB) int {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	nettest.Check(t, err)
+	t.Cleanup(func() { nettest.Check(t, unix.Close(fd)) })
+	nettest.Check(t, unix.SetsockoptInt(fd, unix.SOL_XDP, unix.XDP_RX_RING, 64))
+	return fd
 }
 
 func frame(from, to netip.AddrPort, vlan uint16, size int) []byte {

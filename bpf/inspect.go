@@ -73,7 +73,7 @@ func inspect(id uint32) (Status, error) {
 		return Status{}, ErrNotAttached
 	}
 	s := Status{ID: id, Redirected: map[int]uint64{}}
-	if s.Rules, err = readRules(rules); err != nil {
+	if s.Rules, err = readRules(rules, maps[steerMapPeers]); err != nil {
 		return Status{}, err
 	}
 	for _, r := range s.Rules {
@@ -85,34 +85,47 @@ func inspect(id uint32) (Status, error) {
 	return s, err
 }
 
-func readRules(m *ebpf.Map) ([]Rule, error) {
+func readRules(byLocal, byPeer *ebpf.Map) ([]Rule, error) {
 	var (
 		rules []Rule
-		k     steerRuleKey
+		key   steerRuleKey
+		flow  steerFlowKey
 		v     steerRule
 	)
+	it := byLocal.Iterate()
+	for it.Next(&key, &v) {
+		if v.Flags&flagVacant == 0 {
+			rules = append(rules, decodeRule(key, v))
+		}
+	}
+	if it.Err() == nil && byPeer != nil { // the first release has no such map
+		for it = byPeer.Iterate(); it.Next(&flow, &v); {
+			rules = append(rules, decodeRule(flow.To, v))
+		}
+	}
+	slices.SortFunc(rules, func(a, b Rule) int {
+		return cmp.Or(cmp.Compare(a.Base, b.Base), a.Local.Compare(b.Local), cmp.Compare(a.VLAN, b.VLAN), a.Peer.Compare(b.Peer))
+	})
+	// A VLAN rule can have two entries, and a changing map can repeat keys.
+	return slices.Compact(rules), it.Err()
+}
+
+func decodeRule(k steerRuleKey, v steerRule) Rule {
 	addr := func(field [16]byte) netip.Addr {
 		if k.Ipv6 != 0 {
 			return netip.AddrFrom16(field)
 		}
 		return netip.AddrFrom4([4]byte(field[:]))
 	}
-	it := m.Iterate()
-	for it.Next(&k, &v) {
-		r := Rule{
-			Local: netip.AddrPortFrom(addr(k.Addr), k.Port), MAC: v.Mac, VLAN: v.Vlan,
-			Base: int(v.Base), Queues: int(v.Queues), MaxFrame: int(v.MaxFrame),
-		}
-		if v.Connected != 0 {
-			r.Peer = netip.AddrPortFrom(addr(v.Peer), v.PeerPort)
-		}
-		rules = append(rules, r)
+	r := Rule{
+		Local: netip.AddrPortFrom(addr(k.Addr), k.Port), MAC: v.Mac, VLAN: v.Vlan,
+		Base: int(v.Base), Queues: int(v.Queues), MaxFrame: int(v.MaxFrame),
+		Gated: v.Flags&flagGated != 0, Stamp: v.Flags&flagStamp != 0, Sources: v.Flags&flagSources != 0, Shared: v.Flags&flagShared != 0,
 	}
-	slices.SortFunc(rules, func(a, b Rule) int {
-		return cmp.Or(cmp.Compare(a.Base, b.Base), a.Local.Compare(b.Local), cmp.Compare(a.VLAN, b.VLAN))
-	})
-	// A VLAN rule can have two entries, and a changing map can repeat keys.
-	return slices.Compact(rules), it.Err()
+	if v.Flags&flagConnected != 0 {
+		r.Peer = netip.AddrPortFrom(addr(v.Peer), v.PeerPort)
+	}
+	return r
 }
 
 func readCounter(m *ebpf.Map, index int) (total uint64, err error) {

@@ -56,7 +56,7 @@ func (p *Program) setLocal(vlan uint16, a netip.Addr, own bool) error {
 			delete(p.locals[vlan], a)
 			return remove(p.objs.Locals, key)
 		}
-		if !a.IsGlobalUnicast() && !a.IsLinkLocalUnicast() && !a.IsLoopback() {
+		if !unicast(a) {
 			return fmt.Errorf("not a unicast address: %w", unix.EINVAL)
 		}
 		err := p.objs.Locals.Put(key, !a.IsLinkLocalUnicast())

@@ -25,18 +25,26 @@ import (
 // Program is the steering program of one interface, with its maps. It is safe
 // for concurrent use.
 type Program struct {
-	mu     sync.Mutex
-	objs   steerObjects
-	link   link.Link
-	closed bool
-	rules  map[netip.AddrPort]map[uint16]Rule // by local address, then VLAN
-	users  map[int]int                        // how many rules have each Base
-	locals map[uint16]map[netip.Addr]bool     // what the kernel's map holds, by VLAN
+	mu       sync.Mutex
+	objs     steerObjects
+	link     link.Link
+	closed   bool
+	rules    map[netip.AddrPort]map[uint16]binding // by local address, then VLAN
+	users    map[int]int                           // how many rules have each Base
+	passing  map[int]bool                          // the bases whose rules look for PassOne's mark
+	epochs   map[int]uint64                        // what the kernel's map holds, by base
+	admitted map[int]bool                          // the bases that have admissions in their epoch
+	groups   map[steerRuleKey]map[netip.Addr]bool  // what the kernel's map of group sources holds
+	locals   map[uint16]map[netip.Addr]bool        // what the kernel's map holds, by VLAN
 
 	// A large set of sources takes long to write, so it has a lock of its own. closed
 	// is written under both, this one first.
 	sourcesMu sync.Mutex
 	sources   map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
+
+	// Making the table of flows takes long too. This lock comes before the others.
+	flowsMu sync.Mutex
+	flows   *ebpf.Map // nil until the first admission
 }
 
 // Load loads a program with room for that many sockets, and no rules.
@@ -52,10 +60,14 @@ func Load(sockets int) (*Program, error) {
 		return nil, err
 	}
 	p := &Program{
-		rules:   map[netip.AddrPort]map[uint16]Rule{},
-		users:   map[int]int{},
-		locals:  map[uint16]map[netip.Addr]bool{},
-		sources: map[uint16]map[netip.Prefix]bool{},
+		rules:    map[netip.AddrPort]map[uint16]binding{},
+		passing:  map[int]bool{},
+		epochs:   map[int]uint64{},
+		admitted: map[int]bool{},
+		groups:   map[steerRuleKey]map[netip.Addr]bool{},
+		users:    map[int]int{},
+		locals:   map[uint16]map[netip.Addr]bool{},
+		sources:  map[uint16]map[netip.Prefix]bool{},
 	}
 	if err := spec.LoadAndAssign(&p.objs, nil); err != nil {
 		if errors.Is(err, unix.EPERM) {
@@ -69,7 +81,7 @@ func Load(sockets int) (*Program, error) {
 // spareDescriptors checks that there are enough for loading. The loader takes a
 // lack of them for a kernel that lacks a feature, and remembers that.
 func spareDescriptors() error {
-	for range 8 {
+	for range 16 {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 		if err != nil {
 			return err
@@ -85,6 +97,8 @@ func sizedSpec(sockets uint32) (*ebpf.CollectionSpec, error) {
 		return nil, err
 	}
 	spec.Maps[steerMapSockets].MaxEntries = sockets
+	spec.Maps[steerMapEpochs].MaxEntries = sockets
+	spec.Maps[steerMapPassOne].MaxEntries = sockets
 	spec.Maps[steerMapCounters].MaxEntries = 1 + sockets
 	spec.Maps[steerMapSources].MaxEntries = sourceEntries
 	spec.Maps[steerMapLocals].MaxEntries = maxLocals
@@ -124,7 +138,8 @@ func (p *Program) attachWithoutFrags(opts link.XDPOptions) (link.Link, error) {
 	var progs steerPrograms
 	err = spec.LoadAndAssign(&progs, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
 		steerMapRules: p.objs.Rules, steerMapSources: p.objs.Sources, steerMapLocals: p.objs.Locals,
-		steerMapSockets: p.objs.Sockets, steerMapCounters: p.objs.Counters,
+		steerMapSockets: p.objs.Sockets, steerMapCounters: p.objs.Counters, steerMapPeers: p.objs.Peers,
+		steerMapGroupSources: p.objs.GroupSources, steerMapFlows: p.objs.Flows, steerMapEpochs: p.objs.Epochs, steerMapPassOne: p.objs.PassOne,
 	}})
 	if err != nil {
 		return nil, err
@@ -150,9 +165,19 @@ func (p *Program) Attached() (bool, error) {
 }
 
 // Register puts the AF_XDP socket fd at index. The kernel drops, uncounted,
-// what is steered to a socket that is bound to another queue.
+// what is steered to a socket that is bound to another queue. A new socket at a
+// rule's Base is a new user, and ends that base's admissions.
 func (p *Program) Register(index, fd int) error {
 	return p.locked("register AF_XDP socket", func() error {
+		if err := p.revoke(index); err != nil {
+			return err
+		}
+		if err := p.objs.PassOne.Put(uint32(index), uint64(0)); err != nil {
+			return err
+		}
+		if p.users[index] == 0 {
+			delete(p.passing, index)
+		}
 		return p.objs.Sockets.Put(uint32(index), uint32(fd))
 	})
 }
@@ -168,6 +193,8 @@ func (p *Program) Unregister(index int) error {
 // Close detaches and unloads the program. Other methods then fail with
 // [os.ErrClosed].
 func (p *Program) Close() error {
+	p.flowsMu.Lock()
+	defer p.flowsMu.Unlock()
 	p.sourcesMu.Lock()
 	defer p.sourcesMu.Unlock()
 	p.mu.Lock()
@@ -183,7 +210,7 @@ func (p *Program) Close() error {
 		err = errors.Join(p.link.Detach(), p.link.Close())
 		p.link = nil
 	}
-	return errors.Join(err, p.objs.Close())
+	return errors.Join(err, p.flows.Close(), p.objs.Close())
 }
 
 // locked runs fn on the open program, and names op in its error.
@@ -203,7 +230,7 @@ func (p *Program) under(mu *sync.Mutex, op string, fn func() error) error {
 }
 
 // remove deletes key, which need not exist.
-func remove[K uint32 | steerRuleKey | steerSourceKey](m *ebpf.Map, key K) error {
+func remove[K uint32 | steerRuleKey | steerSourceKey | steerFlowKey](m *ebpf.Map, key K) error {
 	if err := m.Delete(&key); !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return err
 	}

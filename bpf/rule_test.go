@@ -164,7 +164,7 @@ func TestBadRulesAreRefused(t *testing.T) {
 	for what, spoil := range map[string]func(*Rule){
 		"no address":   func(r *Rule) { r.Local = netip.AddrPort{} },
 		"wildcard":     func(r *Rule) { r.Local = netip.MustParseAddrPort("0.0.0.0:1") },
-		"multicast":    func(r *Rule) { r.Local = netip.MustParseAddrPort("[ff02::1]:1") },
+		"sources":      func(r *Rule) { r.Sources = true },
 		"broadcast":    func(r *Rule) { r.Local = netip.MustParseAddrPort("255.255.255.255:1") },
 		"two families": func(r *Rule) { r.Peer = peer6 },
 		"group MAC":    func(r *Rule) { r.MAC[0] = 1 },

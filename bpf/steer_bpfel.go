@@ -13,17 +13,24 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type steerFlowKey struct {
+	_        structs.HostLayout
+	To       steerRuleKey
+	From     [16]uint8
+	FromPort uint32
+	Base     uint32
+}
+
 type steerRule struct {
-	_         structs.HostLayout
-	Peer      [16]uint8
-	Base      uint32
-	Queues    uint32
-	MaxFrame  uint32
-	PeerPort  uint16
-	Vlan      uint16
-	Mac       [6]uint8
-	Connected uint8
-	Wildcard  uint8
+	_        structs.HostLayout
+	Peer     [16]uint8
+	Base     uint32
+	Queues   uint32
+	MaxFrame uint32
+	PeerPort uint16
+	Vlan     uint16
+	Mac      [6]uint8
+	Flags    uint16
 }
 
 type steerRuleKey struct {
@@ -46,12 +53,17 @@ type steerSourceKey struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	steerMapCounters = "counters"
-	steerMapLocals   = "locals"
-	steerMapRules    = "rules"
-	steerMapSockets  = "sockets"
-	steerMapSources  = "sources"
-	steerProgXdpfab  = "xdpfab"
+	steerMapCounters     = "counters"
+	steerMapEpochs       = "epochs"
+	steerMapFlows        = "flows"
+	steerMapGroupSources = "group_sources"
+	steerMapLocals       = "locals"
+	steerMapPassOne      = "pass_one"
+	steerMapPeers        = "peers"
+	steerMapRules        = "rules"
+	steerMapSockets      = "sockets"
+	steerMapSources      = "sources"
+	steerProgXdpfab      = "xdpfab"
 )
 
 // loadSteer returns the embedded CollectionSpec for steer.
@@ -103,11 +115,16 @@ type steerProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerMapSpecs struct {
-	Counters *ebpf.MapSpec `ebpf:"counters"`
-	Locals   *ebpf.MapSpec `ebpf:"locals"`
-	Rules    *ebpf.MapSpec `ebpf:"rules"`
-	Sockets  *ebpf.MapSpec `ebpf:"sockets"`
-	Sources  *ebpf.MapSpec `ebpf:"sources"`
+	Counters     *ebpf.MapSpec `ebpf:"counters"`
+	Epochs       *ebpf.MapSpec `ebpf:"epochs"`
+	Flows        *ebpf.MapSpec `ebpf:"flows"`
+	GroupSources *ebpf.MapSpec `ebpf:"group_sources"`
+	Locals       *ebpf.MapSpec `ebpf:"locals"`
+	PassOne      *ebpf.MapSpec `ebpf:"pass_one"`
+	Peers        *ebpf.MapSpec `ebpf:"peers"`
+	Rules        *ebpf.MapSpec `ebpf:"rules"`
+	Sockets      *ebpf.MapSpec `ebpf:"sockets"`
+	Sources      *ebpf.MapSpec `ebpf:"sources"`
 }
 
 // steerVariableSpecs contains global variables before they are loaded into the kernel.
@@ -136,17 +153,27 @@ func (o *steerObjects) Close() error {
 //
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerMaps struct {
-	Counters *ebpf.Map `ebpf:"counters"`
-	Locals   *ebpf.Map `ebpf:"locals"`
-	Rules    *ebpf.Map `ebpf:"rules"`
-	Sockets  *ebpf.Map `ebpf:"sockets"`
-	Sources  *ebpf.Map `ebpf:"sources"`
+	Counters     *ebpf.Map `ebpf:"counters"`
+	Epochs       *ebpf.Map `ebpf:"epochs"`
+	Flows        *ebpf.Map `ebpf:"flows"`
+	GroupSources *ebpf.Map `ebpf:"group_sources"`
+	Locals       *ebpf.Map `ebpf:"locals"`
+	PassOne      *ebpf.Map `ebpf:"pass_one"`
+	Peers        *ebpf.Map `ebpf:"peers"`
+	Rules        *ebpf.Map `ebpf:"rules"`
+	Sockets      *ebpf.Map `ebpf:"sockets"`
+	Sources      *ebpf.Map `ebpf:"sources"`
 }
 
 func (m *steerMaps) Close() error {
 	return _SteerClose(
 		m.Counters,
+		m.Epochs,
+		m.Flows,
+		m.GroupSources,
 		m.Locals,
+		m.PassOne,
+		m.Peers,
 		m.Rules,
 		m.Sockets,
 		m.Sources,

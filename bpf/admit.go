@@ -1,0 +1,105 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+const maxFlows = 1 << 16
+
+// admission is steer.c's struct of that name.
+type admission struct{ Renew, Until, Epoch uint64 }
+
+// Admit lets the Gated rules of base redirect one flow, whose local is the address
+// in its datagrams. Both durations count from now. After renew, the kernel gets one
+// of the flow's datagrams every 250 ms, so that it can be judged again; after until
+// it gets all. Admitting a flow again replaces its times.
+//
+// The table holds 65,536 flows, and then forgets the least recently used. The first
+// call makes it, and waits for the kernel.
+func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew, until time.Duration) error {
+	local, peer = bare(local), bare(peer)
+	now, err := kernelTime()
+	if err != nil {
+		return fmt.Errorf("admit flow: %w", err)
+	}
+	return p.under(&p.flowsMu, "admit flow", func() error {
+		if !local.IsValid() || !peer.IsValid() || local.Addr().Is4() != peer.Addr().Is4() || vlan > maxVLAN {
+			return fmt.Errorf("%v to %v on VLAN %d is no flow: %w", peer, local, vlan, unix.EINVAL)
+		}
+		if err := p.checkBase(base); err != nil {
+			return err
+		}
+		// The epoch is read first, so that a Revoke during this call wins.
+		p.mu.Lock()
+		a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0)), Epoch: p.epochs[base]}
+		p.admitted[base] = true
+		p.mu.Unlock()
+		if err := p.makeFlows(); err != nil {
+			return err
+		}
+		key := flowKey(local, peer, vlan)
+		key.Base = uint32(base)
+		return p.flows.Put(&key, &a)
+	})
+}
+
+// Revoke ends all admissions of base at once. So does the removal of its last rule.
+func (p *Program) Revoke(base int) error {
+	return p.locked("revoke flows", func() error {
+		if err := p.checkBase(base); err != nil {
+			return err
+		}
+		return p.revoke(base)
+	})
+}
+
+func (p *Program) revoke(base int) error {
+	if !p.admitted[base] {
+		return nil
+	}
+	if err := p.objs.Epochs.Put(uint32(base), p.epochs[base]+1); err != nil {
+		return err
+	}
+	p.epochs[base]++
+	delete(p.admitted, base)
+	return nil
+}
+
+func (p *Program) checkBase(base int) error {
+	if base < 0 || base >= p.sockets() {
+		return fmt.Errorf("base %d lies outside the %d sockets: %w", base, p.sockets(), unix.EINVAL)
+	}
+	return nil
+}
+
+func (p *Program) makeFlows() error {
+	if p.flows != nil {
+		return nil
+	}
+	table, err := ebpf.NewMap(&ebpf.MapSpec{
+		Name: "admissions", Type: ebpf.LRUHash, MaxEntries: maxFlows,
+		KeySize: uint32(unsafe.Sizeof(steerFlowKey{})), ValueSize: uint32(unsafe.Sizeof(admission{})),
+	})
+	if err != nil {
+		return err
+	}
+	if err := p.objs.Flows.Put(uint32(0), table); err != nil {
+		return errors.Join(err, table.Close())
+	}
+	p.flows = table
+	return nil
+}
+
+// kernelTime reads the clock of bpf_ktime_get_ns.
+func kernelTime() (uint64, error) {
+	var now unix.Timespec
+	err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	return uint64(now.Nano()), err
+}

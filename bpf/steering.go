@@ -1,0 +1,191 @@
+package bpf
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+)
+
+// binding holds the rules of one Local and VLAN by their place: a shared rule's
+// Peer, or the zero value for the one rule of any other kind.
+type binding = map[netip.AddrPort]Rule
+
+func (r Rule) place() netip.AddrPort {
+	if r.besideOthers() {
+		return r.Peer
+	}
+	return netip.AddrPort{}
+}
+
+// Steer inserts r, or replaces the rule with its Local and VLAN. A Shared rule with
+// a Peer replaces, and is replaced by, only another such with the same Peer.
+func (p *Program) Steer(r Rule) error {
+	r = r.canonical()
+	return p.locked("steer "+r.Local.String(), func() error {
+		if err := r.check(p.sockets(), p.locals[r.VLAN] != nil); err != nil {
+			return err
+		}
+		if p.users[r.Base] == 0 { // a new endpoint counts from zero
+			if err := p.objs.Counters.Put(uint32(1+r.Base), make([]uint64, ebpf.MustPossibleCPU())); err != nil {
+				return err
+			}
+		}
+		old, replaces := p.rules[r.Local][r.VLAN][r.place()]
+		p.remember(r)
+		if err := p.write(r); err != nil {
+			if !replaces {
+				return errors.Join(err, p.drop(r))
+			}
+			p.remember(old)
+			return errors.Join(err, p.write(old))
+		}
+		if replaces {
+			return p.retire(old.Base)
+		}
+		return nil
+	})
+}
+
+// Unsteer removes the rule with that Local and VLAN, if there is one. It leaves the
+// Shared rules that have a Peer.
+func (p *Program) Unsteer(local netip.AddrPort, vlan uint16) error {
+	local = bare(local)
+	return p.locked("unsteer "+local.String(), func() error {
+		if r, ok := p.rules[local][vlan][netip.AddrPort{}]; ok {
+			return p.drop(r)
+		}
+		return nil
+	})
+}
+
+// Remove removes the rule that equals r, if there is one. A rule that has replaced
+// r stays.
+func (p *Program) Remove(r Rule) error {
+	r = r.canonical()
+	return p.locked("unsteer "+r.Local.String(), func() error {
+		if have, ok := p.rules[r.Local][r.VLAN][r.place()]; ok && have == r {
+			return p.drop(r)
+		}
+		return nil
+	})
+}
+
+// PassOne leaves to the kernel the next datagram that would go to the socket at
+// base+queue. On veth, that is how a kernel socket learns the queue's NAPI ID.
+func (p *Program) PassOne(base, queue int) error {
+	return p.locked("pass one datagram", func() error {
+		if base < 0 || queue < 0 || queue >= p.sockets()-base {
+			return fmt.Errorf("base and queue lie outside the %d sockets: %w", p.sockets(), unix.EINVAL)
+		}
+		if err := p.objs.PassOne.Put(uint32(base+queue), uint64(1)); err != nil || p.passing[base] {
+			return err
+		}
+		p.passing[base] = true
+		var err error
+		for _, byVLAN := range p.rules {
+			for _, rules := range byVLAN {
+				for _, r := range rules {
+					if r.Base == base {
+						err = errors.Join(err, p.write(r))
+					}
+				}
+			}
+		}
+		p.passing[base] = err == nil
+		return err
+	})
+}
+
+func (p *Program) sockets() int { return int(p.objs.Sockets.MaxEntries()) }
+
+func (p *Program) remember(r Rule) {
+	p.forget(r)
+	if p.rules[r.Local] == nil {
+		p.rules[r.Local] = map[uint16]binding{}
+	}
+	if p.rules[r.Local][r.VLAN] == nil {
+		p.rules[r.Local][r.VLAN] = binding{}
+	}
+	p.rules[r.Local][r.VLAN][r.place()] = r
+	p.users[r.Base]++
+}
+
+// forget empties r's place.
+func (p *Program) forget(r Rule) {
+	byVLAN := p.rules[r.Local]
+	if old, ok := byVLAN[r.VLAN][r.place()]; ok {
+		p.users[old.Base]--
+		delete(byVLAN[r.VLAN], r.place())
+	}
+	if len(byVLAN[r.VLAN]) == 0 {
+		delete(byVLAN, r.VLAN)
+	}
+	if len(byVLAN) == 0 {
+		delete(p.rules, r.Local)
+	}
+}
+
+func (p *Program) drop(r Rule) error {
+	p.forget(r)
+	return errors.Join(p.write(r), p.retire(r.Base))
+}
+
+// retire ends the admissions of a base that has no rule left.
+func (p *Program) retire(base int) error {
+	if p.users[base] > 0 {
+		return nil
+	}
+	return p.revoke(base)
+}
+
+// write makes the kernel's maps say what p.rules says of r's place.
+func (p *Program) write(r Rule) (err error) {
+	if r.besideOthers() {
+		key := flowKey(r.Local, r.Peer, r.VLAN)
+		if now, ok := p.rules[r.Local][r.VLAN][r.Peer]; ok {
+			err = p.objs.Peers.Put(key, p.value(now))
+		} else {
+			err = remove(p.objs.Peers, key)
+		}
+	}
+	if err == nil && r.VLAN != 0 {
+		err = p.writeEntry(r.Local, r.VLAN, r.VLAN)
+	}
+	if err == nil {
+		err = p.writeEntry(r.Local, 0, p.untagged(r.Local))
+	}
+	return err
+}
+
+// untagged returns the VLAN whose rules get local's untagged frames.
+func (p *Program) untagged(local netip.AddrPort) uint16 {
+	if a := local.Addr(); len(p.rules[local]) == 1 && !a.IsLinkLocalUnicast() && !a.IsMulticast() {
+		for only := range p.rules[local] {
+			return only
+		}
+	}
+	return 0
+}
+
+// writeEntry gives local's frames with that tag to the rules of a VLAN.
+func (p *Program) writeEntry(local netip.AddrPort, tag, vlan uint16) error {
+	rules := p.rules[local][vlan]
+	if len(rules) == 0 {
+		return remove(p.objs.Rules, ruleKey(local, tag))
+	}
+	v := steerRule{Vlan: vlan, Flags: flagHasPeers | flagVacant}
+	if r, ok := rules[netip.AddrPort{}]; ok {
+		v = p.value(r)
+		v.Flags |= flag(flagHasPeers, len(rules) > 1)
+	}
+	return p.objs.Rules.Put(ruleKey(local, tag), v)
+}
+
+func (p *Program) value(r Rule) steerRule {
+	v := r.value()
+	v.Flags |= flag(flagPassOne, p.passing[r.Base])
+	return v
+}
