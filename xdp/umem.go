@@ -3,7 +3,9 @@ package xdp
 import (
 	"errors"
 	"fmt"
+	"math/bits"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +15,9 @@ type UMEMConfig struct {
 	Frames           int
 	FrameSize        int // 2048 or 4096; a received frame has 256 bytes less
 	Fill, Completion int // ring sizes
+	// NearNode asks for memory of the NUMA node Node, as far as that has any.
+	NearNode bool
+	Node     int
 }
 
 // Mode says how a UMEM is bound.
@@ -22,6 +27,11 @@ type Mode struct {
 	ZeroCopy bool
 	// MultiBuffer lets a frame span descriptors. It needs Linux 6.6.
 	MultiBuffer bool
+	// NoWakeup binds without XDP_USE_NEED_WAKEUP. With that flag, Intel's zero-copy
+	// drivers stop at a full RX ring, which holds up all traffic of the queue.
+	// Without it they drop the frame and go on, but poll without pause while the
+	// fill ring has too few frames for their own ring.
+	NoWakeup bool
 }
 
 // UMEM is the frame memory of one queue of an interface. It counts against
@@ -60,6 +70,11 @@ func (u *UMEM) setUp(c UMEMConfig) (err error) {
 	}
 	// A fork would copy every pinned page.
 	_ = unix.Madvise(u.Mem, unix.MADV_DONTFORK)
+	// Both are wishes, and come before registering, which allocates the pages.
+	_ = unix.Madvise(u.Mem, unix.MADV_HUGEPAGE)
+	if c.NearNode {
+		preferNode(u.Mem, c.Node)
+	}
 	if err = u.owner.register(u.Mem, c.FrameSize); err != nil {
 		return err
 	}
@@ -73,14 +88,28 @@ func (u *UMEM) setUp(c UMEMConfig) (err error) {
 	return os.NewSyscallError("create ring", unix.SetsockoptInt(u.owner.fd, unix.SOL_XDP, unix.XDP_RX_RING, 1))
 }
 
+func preferNode(mem []byte, node int) {
+	const preferred, maxNodes = 1, 1024 // MPOL_PREFERRED, and the kernel's most
+	if node < 0 || node >= maxNodes {
+		return
+	}
+	var mask [maxNodes / bits.UintSize]uint
+	mask[node/bits.UintSize] = 1 << (node % bits.UintSize)
+	_, _, _ = unix.Syscall6(unix.SYS_MBIND, uintptr(unsafe.Pointer(&mem[0])), uintptr(len(mem)), preferred,
+		uintptr(unsafe.Pointer(&mask)), maxNodes+1, 0)
+}
+
 // Bind claims a queue of an interface in the network namespace where NewUMEM
 // ran. Fill the fill ring first: in zero-copy mode an empty one stalls the
 // kernel's own traffic. After an error Bind may be called again; EBUSY lasts
 // for some tens of milliseconds after the queue's last user closed.
 func (u *UMEM) Bind(ifindex, queue int, m Mode) error {
-	flags := uint16(unix.XDP_USE_NEED_WAKEUP | unix.XDP_COPY)
+	flags := uint16(unix.XDP_COPY)
 	if m.ZeroCopy {
-		flags = unix.XDP_USE_NEED_WAKEUP | unix.XDP_ZEROCOPY
+		flags = unix.XDP_ZEROCOPY
+	}
+	if !m.NoWakeup {
+		flags |= unix.XDP_USE_NEED_WAKEUP
 	}
 	if m.MultiBuffer {
 		flags |= unix.XDP_USE_SG

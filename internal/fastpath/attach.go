@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,8 +16,7 @@ import (
 
 // conditions are what a driver's refusal can depend on.
 type conditions struct {
-	driver   nic.Driver
-	features string
+	driver   nic.Traits
 	mtu      int
 	up       bool
 	lockable uint64
@@ -41,80 +39,100 @@ func (d *device) open(ctx context.Context, r Request) error {
 	}
 	_ = unix.Close(probe)
 
-	driver := inspect(d.link.Name)
-	now := conditions{driver, strings.Join(nic.Features(d.link.Index), " "), d.link.MTU, d.link.Up, Lockable()}
+	driver := describe(d.link)
+	if err := checkVF(d.link.Name, driver.VF); err != nil {
+		return err
+	}
+	now := conditions{driver, d.link.MTU, d.link.Up, Lockable()}
 	if last, ok := errors.AsType[*attachError](r.After); ok && last.conditions == now {
 		return last
 	}
-	sizes := newPlan(r, driver.RX, driver.TX)
-	if err := sizes.fit(); err != nil {
-		return err
-	}
-	d.stride, d.mode = driver.MaxRX, Mode{Virtual: virtual(driver, d.link), inPlace: readsInPlace(driver)}
+	d.stride, d.mode = driver.MaxRX, Mode{Virtual: virtual(driver.Driver, d.link), inPlace: readsInPlace(driver.Driver)}
 	if d.program, err = bpf.Load(cmp.Or(r.Endpoints, defaultEndpoints) * d.stride); err != nil {
 		return err
 	}
+	held, err := d.reserve(ctx, r, driver)
+	if err != nil {
+		return err
+	}
+	defer held.release()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := d.attachAndBind(ctx, r); err != nil {
+	if err := d.attachAndBind(ctx, r, driver, held); err != nil {
 		return &attachError{explain(err, d.link.Name), now}
+	}
+	if driver.Name == nic.HyperV {
+		d.background.Go(d.watchForVF)
 	}
 	return nil
 }
 
 // attachAndBind keeps to the order that every driver takes: attach, count the
 // queues, which attaching can add to, fill, bind.
-func (d *device) attachAndBind(ctx context.Context, r Request) error {
+func (d *device) attachAndBind(ctx context.Context, r Request, driver nic.Traits, held *reservation) error {
 	before, err := d.attach(ctx)
+	var refusal error
+	if d.mode.Native = err == nil; !d.mode.Native {
+		if refusal, err = d.attachGeneric(r, driver, err); err != nil {
+			return err
+		}
+	}
+	live := expectCarrier(d.link)
+	driver.Driver = inspect(d.link.Name)
+	// The queues that attaching added can receive, but send only for the driver.
+	sizes := newPlan(r, min(driver.RX, d.stride), min(before.TX, driver.TX))
+	sizes.driversTX, sizes.node = max(driver.TX-before.TX, 0), driver.Node
+	err = d.bind(ctx, r, driver, sizes, held)
+	if errors.Is(err, unix.ENOBUFS) && sizes.queues > before.RX {
+		sizes.queues = max(before.RX, sizes.txQueues) // the kernel receives for the added ones
+		err = d.bind(ctx, r, driver, sizes, held)
+	}
 	if err != nil {
 		return err
 	}
-	live := expectCarrier(d.link) && d.awaitCarrier(ctx)
-	after := inspect(d.link.Name)
-	// The queues that attaching added can receive, but send only for the driver.
-	sizes := newPlan(r, min(after.RX, d.stride), min(before.TX, after.TX))
-	sizes.driversTX = max(after.TX-before.TX, 0)
-	if err := d.bind(ctx, sizes, shunZeroCopy(r, after)); err != nil {
-		return err
-	}
-	if live && d.mode.ZeroCopy {
-		d.awaitCarrier(ctx) // some drivers reset the link for the bind too
+	d.pool.generic = refusal
+	// Attaching resets the link of some NICs, and ice drops the carrier again at each
+	// queue's bind. One wait after the last covers them all.
+	if live {
+		d.awaitCarrier(ctx)
 	}
 	return ctx.Err()
 }
 
-// attach also returns the driver as it was without a program.
+// attach asks for native mode. It also returns the driver as it was without a program.
 func (d *device) attach(ctx context.Context) (before nic.Driver, err error) {
 	// A child between fork and exec holds on to a link that was just closed.
 	err = retry(ctx, busyWait/10, unix.EBUSY, func() error {
 		before = inspect(d.link.Name)
-		return d.program.Attach(d.link.Index, false)
+		return drivers.Attach(func() error { return d.program.Attach(d.link.Index, false) })
 	})
-	if d.mode.Native = err == nil; !d.mode.Native {
-		err = d.attachGeneric(err)
-	}
 	return before, err
 }
 
-// attachGeneric follows the error of a native attach.
-func (d *device) attachGeneric(err error) error {
+// attachGeneric follows the error of a native attach. If it succeeds, refusal is
+// the error for those who don't want generic mode.
+func (d *device) attachGeneric(r Request, driver nic.Traits, native error) (refusal, err error) {
 	name := d.link.Name
 	switch {
-	case errors.Is(err, unix.EBUSY), errors.Is(err, unix.EEXIST):
-		return advice.Add(errno(err), fmt.Sprintf("%s has another XDP program: stop the process that attached it (`ip link show %[1]s` gives its id), or use the kernel path", name))
-	case errors.Is(err, unix.EPERM), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return err
-	case d.mode.Virtual:
-		// Generic mode would see a GSO batch as one valid datagram.
-		remedy := "check its MTU and queues with `xdpfab doctor`"
-		if errors.Is(err, unix.ENOSPC) {
-			remedy = "give it as many RX queues as its peer has TX queues"
-		}
-		return advice.Add(errno(err), fmt.Sprintf("%s refuses native XDP: %s, or use the kernel path", name, remedy))
+	case errors.Is(native, unix.EBUSY), errors.Is(native, unix.EEXIST):
+		return nil, advice.Add(errno(native), fmt.Sprintf(
+			"%s has another XDP program: stop the process that attached it (`ip link show %s` gives its id), or use the kernel path", name, advice.Quote(name)))
+	case errors.Is(native, unix.EPERM), errors.Is(native, context.Canceled), errors.Is(native, context.DeadlineExceeded):
+		return nil, native
 	}
-	d.mode.Reason = fmt.Sprintf("generic mode: the driver of %s refuses native XDP (%v)", name, errno(err))
-	return d.program.Attach(d.link.Index, true)
+	remedy := remedyFor(driver, d.link, native)
+	if d.mode.Virtual {
+		// Generic mode would see a GSO batch as one valid datagram.
+		return nil, advice.Add(errno(native), fmt.Sprintf("%s refuses native XDP: %s, or use the kernel path", name, remedy))
+	}
+	refusal = advice.Add(errno(native), fmt.Sprintf(
+		"%s refuses native XDP, and generic mode would slow all its other traffic: %s, or accept that with PathXDP", name, remedy))
+	if !r.Generic {
+		return nil, refusal
+	}
+	d.mode.Reason = fmt.Sprintf("generic mode: the driver of %s refuses native XDP (%v): %s", name, errno(native), remedy)
+	return refusal, d.program.Attach(d.link.Index, true)
 }
 
 // detach undoes as much as open has done.

@@ -1,6 +1,7 @@
 package fastpath
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
 	"github.com/xdpfab/xdpfab/xdp"
 )
@@ -26,91 +28,88 @@ const (
 )
 
 // shunZeroCopy returns why zero-copy is not to be tried, if there is a reason.
-func shunZeroCopy(r Request, d nic.Driver) string {
+func shunZeroCopy(r Request, t nic.Traits, device *host.Link) string {
 	switch {
 	case r.NoZeroCopy:
 		return "Config.NoZeroCopy is set"
-	case !r.TrustZeroCopy && LosesInZeroCopy(d.Name):
-		return "as a module, " + d.Name + " can lose every datagram in zero-copy: set Config.TrustZeroCopy if your kernel is mended"
+	case t.ZeroCopy == nic.No, t.ZeroCopy == nic.Unknown && device.Kind != "":
+		return cmp.Or(device.Kind, t.Name, device.Name) + " has no zero-copy"
+	case !r.TrustZeroCopy && LosesInZeroCopy(t):
+		return "as a module, " + t.Name + " can lose every datagram in zero-copy: set Config.TrustZeroCopy if your kernel is mended"
 	}
 	return ""
 }
 
-// bind tries zero-copy unless it is shunned, then copy mode.
-func (d *device) bind(ctx context.Context, sizes plan, shunned string) error {
-	switch {
+// bind tries zero-copy unless it is shunned, then copy mode. sizes is for copy mode.
+func (d *device) bind(ctx context.Context, r Request, t nic.Traits, sizes plan, held *reservation) error {
+	switch shunned := shunZeroCopy(r, t, d.link); {
 	case !d.mode.Native:
 	case shunned != "":
 		d.mode.Reason = "copy mode: " + shunned
-	case d.link.Kind != "":
-		d.mode.Reason = fmt.Sprintf("copy mode: %s has no zero-copy", d.link.Kind)
 	default:
-		// Some drivers cut frames short in smaller chunks. The spare frames keep
-		// the kernel's own traffic going when every endpoint's ring is full.
-		zero := sizes
-		zero.frameSize, zero.spare = 4096, 256
-		mode := xdp.Mode{ZeroCopy: true, MultiBuffer: d.link.MTU+overhead > zero.frameSize-headroom}
-		err := d.bindLargest(ctx, zero, mode)
-		if err == nil || errors.Is(err, unix.EBUSY) || ctx.Err() != nil {
+		zero := sizes.inZeroCopy(t.RxRing)
+		err := d.bindLargest(ctx, zero, d.link.MTU+overhead > zero.frameSize-headroom, held)
+		switch {
+		case err == nil || errors.Is(err, unix.EBUSY) || ctx.Err() != nil:
 			return err
+		case errors.Is(err, unix.ENOBUFS), errors.Is(err, unix.ENOMEM):
+			d.mode.Reason = fmt.Sprintf("copy mode: zero-copy on %s needs %d MiB of lockable memory: raise `ulimit -l`, or lower Config.Queues",
+				d.link.Name, (zero.least().memory()+1<<20-1)>>20)
+		default:
+			d.mode.Reason = fmt.Sprintf("copy mode: %s refuses zero-copy (%v)", d.link.Name, errno(err))
 		}
-		d.mode.Reason = fmt.Sprintf("copy mode: %s refuses zero-copy (%v)", d.link.Name, errno(err))
 	}
-	return d.bindLargest(ctx, sizes, xdp.Mode{MultiBuffer: KernelAtLeast(6, 6)})
+	return d.bindLargest(ctx, sizes, hasMultiBuffer(), held)
 }
 
 // bindLargest binds every queue with the largest plan that can be locked in memory.
-func (d *device) bindLargest(ctx context.Context, sizes plan, mode xdp.Mode) error {
-	if err := sizes.fit(); err != nil {
+func (d *device) bindLargest(ctx context.Context, wish plan, multiBuffer bool, held *reservation) error {
+	sizes, queues, err := held.claim(ctx, wish)
+	if err != nil {
 		return err
 	}
-	d.mode.ZeroCopy, d.mode.multiBuffer = mode.ZeroCopy, mode.MultiBuffer
-	// The user's other UMEMs count against the same limit.
-	for try := 0; ; try++ {
-		queues, err := d.openQueues(ctx, sizes, 0, sizes.txQueues)
-		if err == nil {
-			d.pool = newPool(sizes, queues)
-		}
-		if !errors.Is(err, unix.ENOBUFS) || try >= patientTries && !sizes.shrink() {
-			return err
-		}
-		if time.Sleep(unchargeWait); ctx.Err() != nil {
-			return ctx.Err()
-		}
+	d.mode.ZeroCopy, d.mode.multiBuffer = sizes.zeroCopy, multiBuffer
+	if err := d.bindQueues(ctx, queues, sizes.txQueues); err != nil {
+		return err
 	}
+	d.pool = newPool(sizes, queues)
+	return nil
 }
 
 // openQueues returns the plan's queues from first on, all of them or none.
+func (d *device) openQueues(ctx context.Context, sizes plan, first, paired int) ([]*queue, error) {
+	queues, err := register(sizes, first)
+	if err == nil {
+		err = d.bindQueues(ctx, queues, paired)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return queues, nil
+}
+
+// bindQueues closes the queues unless it can bind them all.
 //
 // Zero-copy takes an RX and a TX queue, so it is for the first paired queues
 // only. Those that attaching added don't count: they are gone after a detach, too
 // soon for the driver to let go of the frames.
-func (d *device) openQueues(ctx context.Context, sizes plan, first, paired int) (queues []*queue, err error) {
-	defer func() {
-		if err != nil {
-			d.closeQueues(queues, new(sync.WaitGroup))
-		}
-	}()
-	// All are registered before any is bound, as an unbound UMEM is released sooner.
-	for id := first; id < sizes.queues; id++ {
-		q, err := newQueue(sizes, id)
-		if err != nil {
-			return queues, err
-		}
-		queues = append(queues, q)
-	}
+func (d *device) bindQueues(ctx context.Context, queues []*queue, paired int) error {
 	wait := busyWait
 	if d.mode.ZeroCopy {
 		wait = releaseWait
 	}
 	for _, q := range queues {
-		mode := xdp.Mode{ZeroCopy: d.mode.ZeroCopy && q.id < paired, MultiBuffer: d.mode.multiBuffer}
+		// With NoWakeup one endpoint's full ring does not stop the driver, and the plan
+		// has the frames that keep it from spinning.
+		zero := d.mode.ZeroCopy && q.id < paired
+		mode := xdp.Mode{ZeroCopy: zero, NoWakeup: zero, MultiBuffer: d.mode.multiBuffer}
 		if err := retry(ctx, wait, unix.EBUSY, func() error { return q.umem.Bind(d.link.Index, q.id, mode) }); err != nil {
-			return queues, err
+			d.closeQueues(queues, new(sync.WaitGroup))
+			return err
 		}
-		q.zeroCopy = mode.ZeroCopy
+		q.zeroCopy = zero
 	}
-	return queues, nil
+	return nil
 }
 
 // closeQueues works in parallel, as each close waits out an RCU grace period. The

@@ -44,15 +44,22 @@ func DeviceOf(h *host.Host, link *host.Link) (*host.Link, error) {
 // virtual reports whether the device takes packets from another network stack
 // as they are: merged by GSO, or with the checksum unfinished.
 func virtual(d nic.Driver, device *host.Link) bool {
-	return device.Kind != "" || slices.Contains([]string{"virtio_net", "vif", "hv_netvsc"}, d.Name)
+	return device.Kind != "" || slices.Contains([]string{"virtio_net", "vif", nic.HyperV}, d.Name)
 }
 
 // readsInPlace stands for IFF_TX_SKB_NO_LINEAR, which the kernel does not show.
 func readsInPlace(d nic.Driver) bool { return d.Name == "virtio_net" }
 
-// inspect runs in the device's namespace.
-func inspect(name string) nic.Driver {
-	d := nic.Inspect(name)
+// inspect runs in the device's namespace, as does describe.
+func inspect(name string) nic.Driver { return bounded(drivers.Inspect(name)) }
+
+func describe(device *host.Link) nic.Traits {
+	t := drivers.Describe(device.Name, device.Index)
+	t.Driver = bounded(t.Driver)
+	return t
+}
+
+func bounded(d nic.Driver) nic.Driver {
 	d.RX, d.TX, d.MaxRX = min(d.RX, maxQueues), min(d.TX, maxQueues), min(d.MaxRX, maxQueues)
 	return d
 }

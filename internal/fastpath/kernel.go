@@ -1,6 +1,7 @@
 package fastpath
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
 
 // version is a kernel's major, minor and patch number.
@@ -44,8 +47,8 @@ func (v version) crashesOnVeth() bool {
 // has had zero-copy sending, it has given the device the wrong physical address
 // for a static header in the module. What lies there changes with each boot, and
 // unless it is zeros the hypervisor drops every frame and reports it as sent.
-func LosesInZeroCopy(driver string) bool {
-	if driver != "virtio_net" || !KernelAtLeast(6, 13) {
+func LosesInZeroCopy(t nic.Traits) bool {
+	if t.Name != "virtio_net" || t.ZeroCopy != nic.Yes {
 		return false
 	}
 	exists := func(path string) bool { _, err := os.Stat(path); return err == nil }
@@ -53,5 +56,18 @@ func LosesInZeroCopy(driver string) bool {
 	return !builtIn
 }
 
-// KernelAtLeast compares the running kernel's version.
+// hasMultiBuffer reports whether a frame may span descriptors. The kernel looks at
+// the flags of a bind before it looks for the interface, and there is none with
+// index 0. Only a process that may not ask goes by the version.
+func hasMultiBuffer() bool {
+	fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return KernelAtLeast(6, 6)
+	}
+	defer unix.Close(fd)
+	return errors.Is(unix.Bind(fd, &unix.SockaddrXDP{Flags: unix.XDP_USE_SG}), unix.ENODEV)
+}
+
+// KernelAtLeast compares the running kernel's version. Vendors backport features
+// and keep the number, so it is only for what the kernel cannot be asked.
 func KernelAtLeast(major, minor int) bool { return running().atLeast(version{major, minor}) }

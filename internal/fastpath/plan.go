@@ -25,6 +25,15 @@ const (
 	manyEndpointsMemory = 128 << 20
 
 	copyFrameSize = 2048
+	// Some drivers cut frames short in smaller chunks than these.
+	zeroCopyFrameSize = 4096
+	// zeroCopyTxRing covers completions that interrupt moderation makes 126 µs late,
+	// at 15 million datagrams a second.
+	zeroCopyTxRing = 2048
+	// largestUsualRing stands in for the RX ring of a driver that won't say.
+	largestUsualRing = 2048
+	// driverSlack is for frames that a driver has taken off its ring and not yet passed on.
+	driverSlack = 256
 )
 
 // ErrTooLarge is in the error for sizes that the caller chose and that would take
@@ -40,6 +49,8 @@ type plan struct {
 	fixedRX, fixedTX, fixedEnd bool // the caller chose them
 	frameSize                  int
 	spare                      int // RX frames beyond all quotas
+	zeroCopy                   bool
+	node                       int // the NIC's NUMA node, or -1
 }
 
 // newPlan is for copy mode, on an interface with that many queues.
@@ -48,11 +59,28 @@ func newPlan(r Request, queues, txQueues int) plan {
 	queues = min(queues, most)
 	rx := min(max(defaultRxFrames/powerOfTwo(queues), minDefaultRxRing), maxDefaultRxRing)
 	p := plan{
-		queues: queues, txQueues: min(queues, txQueues), mostQueues: most, frameSize: copyFrameSize,
+		queues: queues, txQueues: min(queues, txQueues), mostQueues: most, frameSize: copyFrameSize, node: -1,
 		rx: cmp.Or(r.RxRing, rx), tx: cmp.Or(r.TxRing, defaultTxRing), endpoints: cmp.Or(r.Endpoints, defaultEndpoints),
 		fixedRX: r.RxRing != 0, fixedTX: r.TxRing != 0, fixedEnd: r.Endpoints != 0,
 	}
-	for p.endpoints > defaultEndpoints && p.memory() > manyEndpointsMemory {
+	return p.forMany()
+}
+
+// inZeroCopy returns the plan for a NIC whose RX queues each hold ring frames.
+//
+// The spare frames fill that ring even when every endpoint's own is full. So the
+// kernel's traffic goes on, and the driver never polls in vain for frames.
+func (p plan) inZeroCopy(ring int) plan {
+	p.zeroCopy, p.frameSize, p.spare = true, zeroCopyFrameSize, cmp.Or(ring, largestUsualRing)+driverSlack
+	if !p.fixedTX {
+		p.tx = zeroCopyTxRing
+	}
+	return p.forMany()
+}
+
+// forMany lowers the default rings of more than defaultEndpoints.
+func (p plan) forMany() plan {
+	for p.endpoints > defaultEndpoints && p.memory()-p.spareMemory() > p.manyMemory() {
 		switch canRX, canTX := !p.fixedRX && p.rx > block, !p.fixedTX && p.tx > block; {
 		case canRX && (p.rx >= p.tx || !canTX):
 			p.rx /= 2
@@ -65,23 +93,55 @@ func newPlan(r Request, queues, txQueues int) plan {
 	return p
 }
 
+// manyMemory is what those rings shrink to fit in. In zero-copy mode that leaves an
+// endpoint on each queue its whole TX ring.
+func (p plan) manyMemory() uint64 {
+	if p.zeroCopy {
+		return 2*manyEndpointsMemory + uint64(p.sendingQueues())*zeroCopyTxRing*zeroCopyFrameSize
+	}
+	return manyEndpointsMemory
+}
+
+// sendingQueues is how many queues have TX frames. Zero-copy's large rings are only
+// on those that an endpoint will send on.
+func (p plan) sendingQueues() int {
+	if p.zeroCopy {
+		return min(p.txQueues, p.endpoints)
+	}
+	return p.txQueues
+}
+
 // txFrames is how many the UMEM of a queue has.
 func (p plan) txFrames(queue int) int {
-	if queue >= p.txQueues {
+	if queue >= p.sendingQueues() {
 		return 0
 	}
 	return (p.endpoints + p.txQueues - 1) / p.txQueues * p.tx
 }
 
 func (p plan) memory() uint64 {
-	return (uint64(p.txQueues)*uint64(p.txFrames(0)) + uint64(p.queues)*uint64(p.endpoints*p.rx+p.spare)) * uint64(p.frameSize)
+	frames := uint64(p.sendingQueues())*uint64(p.txFrames(0)) + uint64(p.queues)*uint64(p.endpoints*p.rx)
+	return frames*uint64(p.frameSize) + p.spareMemory()
+}
+
+func (p plan) spareMemory() uint64 { return uint64(p.queues) * uint64(p.spare) * uint64(p.frameSize) }
+
+// least returns the plan after all shrinking.
+func (p plan) least() plan {
+	for {
+		if !p.shrink() {
+			return p
+		}
+	}
 }
 
 // shrink lowers a size that the caller left open, if there is one.
 func (p *plan) shrink() bool {
-	switch {
-	case !p.fixedRX && p.rx > minDefaultRxRing:
+	switch canRX, canTX := !p.fixedRX && p.rx > minDefaultRxRing, !p.fixedTX && p.tx > defaultTxRing; {
+	case canRX && (p.rx >= p.tx || !canTX):
 		p.rx /= 2
+	case canTX:
+		p.tx /= 2
 	case !p.fixedEnd && p.endpoints > 1:
 		p.endpoints--
 	default:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -21,6 +22,9 @@ const vacancyWait = time.Second
 // pool deals a device's frames to its leases.
 type pool struct {
 	plan plan // as at opening
+	// generic is the driver's refusal of native mode, for requests that take no other.
+	generic error
+	evicted atomic.Pointer[error] // why this process gave the interface up
 
 	mu        sync.Mutex // never held while the kernel may wait
 	queues    []*queue   // only ever appended to
@@ -45,6 +49,9 @@ func newPool(sizes plan, queues []*queue) *pool {
 
 // take waits for shares that are on their way back before it gives up.
 func (p *pool) take(ctx context.Context, r Request) (share, error) {
+	if p.generic != nil && !r.Generic {
+		return share{}, p.generic
+	}
 	for {
 		returned := p.returned.Next()
 		s, ok, later := p.tryTake(r)

@@ -15,7 +15,7 @@ const block = 64
 type queue struct {
 	id       int
 	zeroCopy bool
-	umem     *xdp.UMEM
+	umem     queueMemory
 	shift    int // of the frame size
 
 	// The fill ring gets only as many frames as there are quotas, which keeps the
@@ -37,12 +37,13 @@ func newQueue(p plan, id int) (*queue, error) {
 	txFrames, rxFrames := p.txFrames(id), p.endpoints*p.rx+p.spare
 	umem, err := xdp.NewUMEM(xdp.UMEMConfig{
 		Frames: txFrames + rxFrames, FrameSize: p.frameSize, Fill: powerOfTwo(rxFrames), Completion: powerOfTwo(2 * txFrames),
+		NearNode: p.node >= 0, Node: p.node,
 	})
 	if err != nil {
 		return nil, err
 	}
 	q := &queue{
-		id: id, umem: umem, shift: bits.TrailingZeros(uint(p.frameSize)),
+		id: id, umem: queueMemory{umem, drivers}, shift: bits.TrailingZeros(uint(p.frameSize)),
 		fresh: txFrames, rxStart: txFrames, spare: p.spare,
 		done: make([]int8, txFrames), lent: make([]bool, txFrames/block),
 	}

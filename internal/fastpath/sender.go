@@ -37,7 +37,7 @@ func (s *sender) TX() *xdp.Ring[xdp.Desc] {
 	return s.socket.Ring
 }
 
-func (s *sender) Kick() error { return s.socket.Kick() }
+func (s *sender) Kick() error { return s.queue.umem.driver.Kick(s.socket) }
 
 func (s *sender) Reclaim(first, limit uint32) uint32 {
 	s.queue.doneMu.Lock()

@@ -12,11 +12,15 @@ import (
 type Driver struct {
 	Name          string
 	RX, TX, MaxRX int // queues
+	// MaxTX is the most TX queues. Combined says that they come in pairs with RX queues.
+	MaxTX    int
+	Combined bool
+	RxRing   int // the frames that an RX queue holds, or 0 if it won't say
 }
 
 // Inspect describes the driver of the named interface. One that won't say has one queue.
 func Inspect(name string) Driver {
-	d := Driver{RX: 1, TX: 1, MaxRX: 1}
+	d := Driver{RX: 1, TX: 1, MaxRX: 1, MaxTX: 1}
 	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return d
@@ -27,6 +31,10 @@ func Inspect(name string) Driver {
 		if c, err := tool.GetChannels(name); err == nil {
 			d.RX, d.TX = max(int(c.RxCount+c.CombinedCount), 1), max(int(c.TxCount+c.CombinedCount), 1)
 			d.MaxRX = max(d.RX, int(c.MaxRx+c.MaxCombined))
+			d.MaxTX, d.Combined = max(d.TX, int(c.MaxTx+c.MaxCombined)), c.CombinedCount > 0
+		}
+		if ring, err := tool.GetRing(name); err == nil {
+			d.RxRing = int(ring.RxPending)
 		}
 	})
 	return d

@@ -54,7 +54,7 @@ func checkDriver(i device.Interface) Finding {
 		return finding(check, OK, "%s: native XDP is expected, though this kernel does not say", i.Driver)
 	case i.Features == nil:
 		return finding(check, OK, "%s: native or generic XDP; this kernel does not say which", i.Driver)
-	case slices.Contains(i.Features, nic.FeatureZeroCopy) && fastpath.LosesInZeroCopy(i.Driver):
+	case slices.Contains(i.Features, nic.FeatureZeroCopy) && fastpath.LosesInZeroCopy(i.Traits):
 		return finding(check, OK, "%s: native XDP, in copy mode: as a module it can lose datagrams in zero-copy", i.Driver)
 	case slices.Contains(i.Features, nic.FeatureZeroCopy):
 		return finding(check, OK, "%s: native XDP, and it advertises zero-copy", i.Driver)

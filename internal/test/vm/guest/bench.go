@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/internal/test/vm/rig"
@@ -39,6 +40,11 @@ func peerAt(t testing.TB, addr netip.Addr) net.PacketConn {
 	nettest.Check(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
+}
+
+func (b bench) driver(t testing.TB) nic.Driver {
+	t.Helper()
+	return nettest.In(t, b.link.Host, func() (nic.Driver, error) { return nic.Inspect(b.link.Name), nil })
 }
 
 func (b bench) local(f nettest.Family) netip.AddrPort {

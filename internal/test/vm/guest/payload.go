@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/dgram"
@@ -113,7 +114,10 @@ func (b bench) testJumbo(t *testing.T) {
 			nettest.Check(t, b.link.SetMTU(mtu))
 			t.Cleanup(func() { nettest.Check(t, b.link.SetMTU(rig.MTU)) })
 			b := b.join(t, b.device(t), rig.Jumbo)
-			b.config.Path = dgram.PathAuto
+			// Only PathXDP takes generic mode, and virtio-net has none to fall back on.
+			if b.driver(t).Name == "virtio_net" {
+				b.config.Path = dgram.PathAuto
+			}
 			peer := b.peer(t, nettest.IPv4)
 			e := dgramtest.Dial(t, b.link.Host, b.config, nettest.AddrPort(peer.LocalAddr()))
 			info := e.Info()
@@ -138,8 +142,21 @@ func (b bench) testDefaults(t *testing.T) {
 		b.mode = rig.Copy
 	}
 	b.config = dgram.Config{NoZeroCopy: b.config.NoZeroCopy}
+	if b.mode == rig.Generic {
+		b.declinesGeneric(t)
+		return
+	}
 	e, peer := b.dial(t, nettest.IPv4)
 	_, err := e.Write(payload(100, 1))
 	nettest.Check(t, err)
 	expect(t, peer, []int{100}, 1)
+}
+
+func (b bench) declinesGeneric(t *testing.T) {
+	peer := b.peer(t, nettest.IPv4)
+	e := dgramtest.Dial(t, b.link.Host, b.config, nettest.AddrPort(peer.LocalAddr()))
+	if info := e.Info(); info.Path != dgram.PathKernel || !strings.Contains(info.Reason, "refuses native XDP") || nettest.Attached(t, b.link) {
+		t.Errorf("Info is %+v, want the kernel path in place of generic mode, and no program", info)
+	}
+	exchange(t, e, peer, span(0, 1400, 200))
 }

@@ -1,0 +1,81 @@
+package nic
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/safchain/ethtool"
+	"github.com/vishvananda/netlink"
+)
+
+// Answer is the result of a question that not every kernel takes.
+type Answer uint8
+
+// The answers.
+const (
+	Unknown Answer = iota
+	No
+	Yes
+)
+
+// Traits are what decides whether a driver takes an XDP program, and in which mode.
+type Traits struct {
+	Driver
+	Native, ZeroCopy, MultiBuffer Answer // as advertised
+	LRO, HardwareGRO              bool
+	// VF is the virtual function that carries the traffic of an hv_netvsc, or "".
+	VF string
+	// Node is the NUMA node of the device, or -1.
+	Node int
+}
+
+// Describe asks more than Inspect does, and takes longer.
+func Describe(name string, index int) Traits {
+	t := Traits{Driver: Inspect(name), Node: -1}
+	if features := Features(index); features != nil {
+		has := func(feature string) Answer {
+			if slices.Contains(features, feature) {
+				return Yes
+			}
+			return No
+		}
+		t.Native, t.ZeroCopy, t.MultiBuffer = has(FeatureRedirect), has(FeatureZeroCopy), has(FeatureMultiBuffer)
+	}
+	if t.Name == HyperV {
+		t.VF = Lower(index)
+	}
+	tool, err := ethtool.NewEthtool()
+	if err != nil {
+		return t
+	}
+	defer tool.Close()
+	var bus string
+	onFixedStack(func() {
+		bus, _ = tool.BusInfo(name)
+		offloads, _ := tool.Features(name)
+		t.LRO, t.HardwareGRO = offloads["rx-lro"], offloads["rx-gro-hw"]
+	})
+	// By its bus address, since /sys/class/net may show another namespace.
+	if text, err := os.ReadFile("/sys/bus/pci/devices/" + bus + "/numa_node"); err == nil {
+		if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+			t.Node = node
+		}
+	}
+	return t
+}
+
+// HyperV is the driver of the synthetic NIC of Hyper-V and Azure.
+const HyperV = "hv_netvsc"
+
+// Lower returns the name of an interface whose master has this index, or "".
+func Lower(index int) string {
+	links, _ := netlink.LinkList() // an interrupted dump still has its links
+	for _, l := range links {
+		if l.Attrs().MasterIndex == index {
+			return l.Attrs().Name
+		}
+	}
+	return ""
+}
