@@ -14,6 +14,8 @@ type Outlook struct {
 	Virtual bool
 	// Unfit says why no mode would work, or is nil.
 	Unfit error
+	// KnownNative says that the driver has native XDP, whatever the kernel advertises.
+	KnownNative bool
 	// Obstacles are the settings that the driver is known to refuse native XDP with.
 	Obstacles []Obstacle
 	// The UMEMs take FullMemory bytes at the defaults, in the best mode that the
@@ -33,7 +35,8 @@ func OutlookFor(device *host.Link, t nic.Traits) Outlook {
 	maxFrame, _ := Mode{multiBuffer: hasMultiBuffer()}.maxFrames(sizes.frameSize)
 	o := Outlook{
 		Driver: t.Name, RXQueues: t.RX, TXQueues: t.TX, Traits: t, Virtual: virtual(t.Driver, device),
-		Unfit: checkVF(device.Name, t.VF), Obstacles: knownDemands[t.Name].obstacles(t, device),
+		KnownNative: knownDemands[t.Name] != demands{},
+		Unfit:       checkVF(device.Name, t.VF), Obstacles: knownDemands[t.Name].obstacles(t, device),
 		LeastMemory: sizes.least().memory(), FullMemory: sizes.memory(), MaxMTU: maxFrame - overhead,
 	}
 	if t.ZeroCopy == nic.Yes && shunZeroCopy(Request{}, t, device) == "" {

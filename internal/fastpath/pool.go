@@ -26,14 +26,15 @@ type pool struct {
 	generic error
 	evicted atomic.Pointer[error] // why this process gave the interface up
 
-	mu        sync.Mutex // never held while the kernel may wait
-	queues    []*queue   // only ever appended to
-	shortfall string     // why the interface's later queues are not among them
-	taken     []bool     // by slot
-	claimed   int        // the RX quotas together
-	returning int        // shares that a release is about to give back
-	vacated   time.Time
-	returned  notify.Signal
+	mu         sync.Mutex // never held while the kernel may wait
+	queues     []*queue   // only ever appended to
+	shortfall  string     // why the interface's later queues are not among them
+	taken      []bool     // by slot
+	claimed    int        // the RX quotas together
+	ringGrowth int        // of the NIC's RX rings, since opening
+	returning  int        // shares that a release is about to give back
+	vacated    time.Time
+	returned   notify.Signal
 }
 
 // share is what one lease has of a pool.
@@ -95,7 +96,18 @@ func (p *pool) tryTake(r Request) (s share, ok, later bool) {
 
 func (p *pool) circulate() {
 	for _, q := range p.queues {
-		q.circulate(p.claimed)
+		q.circulate(min(p.claimed+p.ringGrowth, p.plan.endpoints*p.plan.rx))
+	}
+}
+
+// followRing circulates more frames after an operator has enlarged the NIC's RX
+// rings, as far as no quota has claimed them.
+func (p *pool) followRing(frames int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.plan.zeroCopy {
+		p.ringGrowth = max(frames+driverSlack-p.plan.spare, 0)
+		p.circulate()
 	}
 }
 

@@ -85,7 +85,11 @@ func describe(h *host.Host, link *host.Link) Interface {
 		device = link
 	}
 	i := Interface{Link: *link, Refusal: refusal, Device: *device, Outlook: fastpath.OutlookOf(device), Features: nic.Features(device.Index)}
-	if refusal == nil && i.Virtual && i.Features != nil && !slices.Contains(i.Features, nic.FeatureRedirect) {
+	switch {
+	case refusal != nil:
+	case i.Unfit != nil:
+		i.Refusal = i.Unfit
+	case i.Virtual && i.Traits.Native == nic.No:
 		i.Refusal = fmt.Errorf("%s has no native XDP, and generic mode would merge datagrams on a virtual device: use the kernel path", device.Name)
 		if device.Kind == "veth" { // it withdraws its features for this reason alone
 			i.Refusal = ErrFewQueues

@@ -37,7 +37,11 @@ var nics = []nic{
 	{"e1000e", "e1000e", 1, false},
 }
 
-var modules = []string{"virtio_pci", "virtio_net", "igb", "e1000e", "veth", "8021q", "bonding"}
+var modules = []string{
+	"virtio_pci", "virtio_net", "igb", "e1000e", "veth", "8021q", "bonding",
+	// On older kernels nf_tables needs a CRC that it does not name as a dependency.
+	"crc32c_generic", "nf_tables", "nft_ct", "nf_conntrack_netlink",
+}
 
 // Run is one boot: a kernel, a NIC, and the mode that Info must show on it.
 type Run struct {
