@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"sync"
@@ -18,24 +19,28 @@ import (
 const perfHelp = `Measure delivered rate, loss and round trips, beside the kernel's sockets.
 
 By default it makes two hosts of its own on a veth pair, which needs root, and
-takes about 15 s. It never touches this machine's interfaces. With --listen on
-one host and --connect on another, it measures the network between them.
+takes about 20 s. It never touches this machine's interfaces. With -s on one
+host and -c on another, it measures the network between them.
 
 Transports:
-  xdp       this library on AF_XDP, and never its kernel path
-  framed    xdp with Config.Framed
-  packed    framed with Config.Pack: many messages in a packet
-  kernel    this library's kernel path
-  udp       net.UDPConn
-  udp-spin  a kernel socket whose receiver does not sleep
-  mmsg      sendmmsg and recvmmsg
-  gso       mmsg with UDP_SEGMENT and UDP_GRO
-  raw       a bare loop on the AF_XDP rings: the limit`
+  xdp            this library on AF_XDP, and never its kernel path
+  xdp-poll       xdp with Config.BusyPoll
+  auto           this library at its defaults: AF_XDP, or GSO where that wins
+  framed         xdp with Config.Framed
+  packed         framed with Config.Pack: many messages in a packet
+  kernel         this library's kernel path
+  packed-kernel  packed on the kernel path
+  udp            net.UDPConn
+  udp-spin       a kernel socket whose receiver does not sleep
+  mmsg           sendmmsg and recvmmsg
+  mmsg-poll      mmsg with SO_BUSY_POLL
+  gso            mmsg with UDP_SEGMENT and UDP_GRO
+  raw            a plain loop on the AF_XDP rings`
 
 const perfExamples = `  xdpfab perf
-  xdpfab perf --transport xdp,packed,gso --size 64,1400 --test rate --tuned
-  xdpfab perf --listen 198.18.0.2
-  xdpfab perf --connect 198.18.0.2 --size 1200 --rate 2Gbit/s --flows 4`
+  xdpfab perf --transport xdp-poll,mmsg --size 64,64-1200 --test rate
+  xdpfab perf -s
+  xdpfab perf -c 198.18.0.2 --size 1200 --rate 2Gbit --flows 4 --reverse`
 
 func newPerfCommand() *cobra.Command {
 	var f perfFlags
@@ -55,8 +60,8 @@ func newPerfCommand() *cobra.Command {
 			if err != nil {
 				return exit.Usagef("%v", err)
 			}
-			if f.given("listen") {
-				return perfListen(cmd.Context(), f.listen, cmd.OutOrStdout())
+			if f.listens() {
+				return perfListen(cmd.Context(), &f, cmd.OutOrStdout())
 			}
 			return perfMeasure(cmd.Context(), &f, jobs, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
@@ -65,25 +70,28 @@ func newPerfCommand() *cobra.Command {
 	return cmd
 }
 
-func perfListen(ctx context.Context, address string, out io.Writer) error {
+func perfListen(ctx context.Context, f *perfFlags, out io.Writer) error {
 	var mu sync.Mutex
-	log := func(line string) {
+	log := func(e perf.Event) {
 		mu.Lock()
 		defer mu.Unlock()
-		fmt.Fprintln(out, line)
+		if f.json {
+			_ = json.NewEncoder(out).Encode(e) // a full disk is no reason to fail a client
+		} else {
+			fmt.Fprintln(out, e)
+		}
 	}
-	l, err := perf.Listen(ctx, address, log)
+	l, err := perf.Listen(ctx, perf.WithPort(f.listen, f.port), log)
 	if err != nil {
 		return err
 	}
-	log(fmt.Sprintf("listening on %v", l.Addr()))
 	return l.Serve(ctx)
 }
 
 func perfMeasure(ctx context.Context, f *perfFlags, jobs []agent.Job, out, progress io.Writer) error {
 	var site perf.Site
 	if f.given("connect") {
-		client, err := perf.Connect(ctx, f.connect)
+		client, err := perf.Connect(ctx, perf.WithPort(f.connect, f.port))
 		if err != nil {
 			return err
 		}

@@ -52,14 +52,14 @@ func perfSound(t *testing.T, r perf.Result) {
 func TestPerfRunsEveryTransport(t *testing.T) {
 	for _, r := range perfLocal(t, 2*len(transport.Names()), "--transport all --rounds 1 --duration 100ms") {
 		perfSound(t, r)
-		onRings := slices.Contains([]string{"xdp", "raw", "framed", "packed"}, r.Transport)
+		onRings := slices.Contains([]string{"xdp", "xdp-poll", "auto", "raw", "framed", "packed"}, r.Transport)
 		if strings.Contains(r.Mode, "AF_XDP native") != onRings {
 			t.Errorf("%s ran as %q", r.Transport, r.Mode)
 		}
-		if r.Throughput == nil {
+		if r.Throughput == nil || r.Transport == "auto" { // which chooses
 			continue
 		}
-		bulk := slices.Contains([]string{"gso", "kernel", "packed"}, r.Transport)
+		bulk := slices.Contains([]string{"gso", "kernel", "packed", "packed-kernel"}, r.Transport)
 		if perPacket := r.PPS / r.LinkPPS; (perPacket > 2) != bulk {
 			t.Errorf("%s had %.1f messages in a packet", r.Transport, perPacket)
 		}
@@ -99,7 +99,7 @@ func TestPerfJSONNames(t *testing.T) {
 	nettest.Check(t, json.Unmarshal([]byte(p.stdout.String()), &got))
 	const common = "test transport mode link size batch flows seconds sent received lost loss rounds "
 	for i, names := range []string{
-		common + "pps link_pps bps reordered duplicates send_cpu_ns recv_cpu_ns",
+		common + "pps link_pps bps reordered duplicates send_cpu_ns recv_cpu_ns jitter_us",
 		common + "p50_us p90_us p99_us p999_us max_us rounds_p99_us",
 	} {
 		delete(got.Results[i], "intervals") // there only if the machine stalled for a second
@@ -112,7 +112,7 @@ func TestPerfJSONNames(t *testing.T) {
 
 func TestPerfPrintsRatiosAndModes(t *testing.T) {
 	p := tool(t, nettest.Host(t), exit.OK, perfArgs("--rounds 1 --duration 50ms")...)
-	p.said("Rate, 64 B", "Round trip", "Speed of xdp:", "× udp", "× mmsg", "AF_XDP native, copy")
+	p.said("Rate, 64 B", "Round trip", "Speed of xdp:", "Speed of xdp-poll:", "× udp", "× mmsg", "AF_XDP native, copy")
 	if p.stderr.String() != "" {
 		t.Errorf("progress without a terminal: %q", &p.stderr)
 	}
@@ -175,10 +175,35 @@ func TestPerfRefusesNonsense(t *testing.T) {
 		"--rate fast": "no rate", "--rate 0.001": "use 1 to", "--transport tcp": "use xdp,", "--test idle": "use rate or latency",
 		"--test latency --flows 2": "one flow", "--transport raw --flows 2": "leave out", "198.18.0.2": "--connect",
 		"--listen :1 --connect 198.18.0.2": "takes no --connect", "--connect 198.18.0.2 --tuned": "own veth", "--connect=": "empty",
+		"--size 200-100": "smaller size first", "--size 0-64": "use 8 to", "--size 4-64": "use 8 to", "--size 64-": "no size", "--size 64-99 --transport gso": "one size",
+		"--rate 10mbps": "bits or bytes", "-R": "give --connect", "-p 7": "two hosts", "-c 5301": "only a port", "-s -R": "takes no --reverse",
+		"-c 198.18.0.2 -R --test latency": "no direction", "--receiver packed": "both ends must be framed",
 	} {
 		perfOneLine(tool(t, h, exit.Usage, perfArgs(line)...), text)
 	}
 	perfOneLine(tool(t, h, exit.Failure, perfArgs("--connect 127.0.0.1")...), "where xdpfab perf --listen runs")
 	perfOneLine(tool(t, h, exit.Failure, perfArgs("--listen 198.18.0.2")...), "an address of this host")
 	perfOneLine(xdpfab(t, "perf").asNobody().in(h).exits(exit.Failure), "sudo")
+}
+
+func TestPerfFitsATerminal(t *testing.T) {
+	p := tool(t, nettest.Host(t), exit.OK, perfArgs("--transport PACKED-kernel,Auto,mmsg-poll,udp --size 1kib --test Rate,LATENCY --rate 10M -t 0.02 --rounds 1")...)
+	p.said("Rate, 1024 B", "paced at 10.0 M messages a second", "give --rate a unit")
+	perfFits(p)
+}
+
+func perfFits(p *process) {
+	p.t.Helper()
+	for line := range strings.SplitSeq(p.stdout.String(), "\n") {
+		if n := len([]rune(line)); n > 80 {
+			p.t.Errorf("%d columns: %s", n, line)
+		}
+	}
+}
+
+func TestPerfTakesAnotherReceiver(t *testing.T) {
+	r := perfLocal(t, 1, "--transport xdp --receiver mmsg --test rate --size 16-256 --rate 2k -t 0.1 --rounds 1")[0]
+	if perfSound(t, r); r.Mode != "AF_XDP native, copy to sendmmsg and recvmmsg" || r.MinSize != 16 || r.Size != 256 {
+		t.Errorf("%v B ran as %q", r.Sizes(), r.Mode)
+	}
 }

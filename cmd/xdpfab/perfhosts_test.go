@@ -1,7 +1,11 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -76,7 +80,8 @@ func TestPerfListenerOutlivesItsClients(t *testing.T) {
 
 	last := client("--duration 1m --size 100").awaits("messages/s")
 	listener.interrupt().exits(exit.OK)
-	last.exits(exit.Failure)
+	perfFits(last.exits(exit.Failure))
+	perfFits(listener)
 }
 
 func TestPerfNeverCallsTheKernelPathXDP(t *testing.T) {
@@ -86,4 +91,50 @@ func TestPerfNeverCallsTheKernelPathXDP(t *testing.T) {
 	perfOneLine(xdpfab(t, args...).asNobody().in(pair.A.Host).exits(exit.Failure), "CAP_")
 	perfOneLine(tool(t, pair.A.Host, exit.Failure, append(args, "--size", "2000")...), "does not fit")
 	xdpfab(t, append(args, "--transport", "kernel")...).asNobody().in(pair.A.Host).exits(exit.OK).said("kernel path")
+}
+
+// The kernel's counters say which way the datagrams went.
+func TestPerfReverses(t *testing.T) {
+	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+		pair := nettest.Pair(t, testenv.Options{})
+		listener := xdpfab(t, perfArgs("-s -p 6000")...).in(pair.B.Host).awaits("listening on")
+		line := fmt.Sprintf("-J -c %v -p 6000 -R -P 2 --transport udp,xdp,packed --size 64-1200 --rate 2k -t 0.2", f.Addr(pair.B, 0).Addr())
+		results := perfSummary(tool(t, pair.A.Host, exit.OK, perfArgs(line)...), 3).Results
+		for _, r := range results {
+			if perfSound(t, r); !r.Reverse || r.Sent > 400 || r.Jitter <= 0 {
+				t.Errorf("%s: %+v with %+v", r.Transport, r, *r.Throughput)
+			}
+			listener.awaits(fmt.Sprintf("sent %d in", r.Sent))
+		}
+		if in, out := nettest.Counters(t, pair.A.Host).InDatagrams, nettest.Counters(t, pair.B.Host).OutDatagrams; min(in, out) < results[0].Received {
+			t.Errorf("received %d; the listener's kernel sent %d, and the client's delivered %d", results[0].Received, out, in)
+		}
+	})
+}
+
+func TestPerfListenerPrintsJSON(t *testing.T) {
+	pair := nettest.Pair(t, testenv.Options{})
+	listener := xdpfab(t, perfArgs("--listen 6000 --json")...).in(pair.B.Host).awaits(`:6000"`)
+	line := fmt.Sprintf("--json --connect %v:6000 --transport udp --rate 1k -t 1.1", pair.B.IPv4)
+	r := perfSummary(tool(t, pair.A.Host, exit.OK, perfArgs(line)...), 1).Results[0]
+	var kinds []string
+	var e struct {
+		Event  string
+		Totals struct{ Received uint64 }
+	}
+	for line := range strings.Lines(listener.interrupt().exits(exit.OK).stdout.String()) {
+		nettest.Check(t, json.Unmarshal([]byte(line), &e))
+		kinds = append(kinds, e.Event)
+	}
+	if !slices.Equal(slices.Compact(kinds), []string{"listening", "start", "interval", "end"}) || e.Totals.Received != r.Received {
+		t.Errorf("the client counted %d, and the listener printed %s", r.Received, &listener.stdout)
+	}
+}
+
+func TestPerfNamesThePortsOfItsFlows(t *testing.T) {
+	pair := nettest.Pair(t, testenv.Options{})
+	perfListener(t, pair.B.Host)
+	nettest.ListenUDP(t, pair.B.Host, netip.AddrPortFrom(pair.B.IPv4, 5303))
+	line := fmt.Sprintf("-c %v --transport udp --flows 4 --rate 1k", pair.B.IPv4)
+	perfOneLine(tool(t, pair.A.Host, exit.Failure, perfArgs(line)...), "UDP ports 5301 to 5304")
 }

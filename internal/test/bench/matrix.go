@@ -48,7 +48,7 @@ func (c cell) job(d time.Duration) (agent.Job, error) {
 	if err != nil {
 		return agent.Job{}, err
 	}
-	j := agent.Job{Test: c.test, Transport: c.transport, Size: c.size, Batch: t.BestBatch(c.size), Flows: 1, Duration: d, Peers: c.peers}
+	j := agent.Job{Test: c.test, Transport: c.transport, Size: c.size, Batch: t.BestBatch(transport.Size{Min: c.size, Max: c.size}), Flows: 1, Duration: d, Peers: c.peers}
 	if c.test == agent.Latency {
 		j.Batch = 1
 	}

@@ -20,13 +20,14 @@ type meeting struct {
 	*testenv.Pair
 	listener, caller string
 	addr             netip.AddrPort
+	oldListens       bool
 }
 
 // bothWays builds a program from the first release and from today's tree, and runs
 // fn with each of them as the listener.
 func bothWays(t *testing.T, build func(release.Tree) string, fn func(*testing.T, meeting)) {
 	old, today := build(release.Checkout(t, release.First)), build(release.Current(t))
-	for name, m := range map[string]meeting{"old listens": {listener: old, caller: today}, "old calls": {listener: today, caller: old}} {
+	for name, m := range map[string]meeting{"old listens": {listener: old, caller: today, oldListens: true}, "old calls": {listener: today, caller: old}} {
 		t.Run(name, func(t *testing.T) {
 			nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 				m.Pair = nettest.Pair(t, testenv.Options{})
@@ -96,6 +97,9 @@ func TestPerfPeers(t *testing.T) {
 			}
 			return summary.Results
 		}
+		if m.oldListens {
+			checkRecentFeatures(t, m)
+		}
 		for _, r := range measure("--test rate --rate 2k") {
 			if listener.await(fmt.Sprintf("received %d in", r.Received)); r.PPS <= 0 {
 				t.Errorf("no rate in %+v", r)
@@ -109,4 +113,14 @@ func TestPerfPeers(t *testing.T) {
 		nettest.Check(t, listener.Process.Signal(os.Interrupt))
 		listener.output()
 	})
+}
+
+// checkRecentFeatures asks a listener of the first release for what it lacks.
+func checkRecentFeatures(t *testing.T, m meeting) {
+	for flags, lacks := range map[string]string{"--reverse": "--reverse", "--size 64-128": "mixed sizes", "--transport xdp-poll": "the transport xdp-poll"} {
+		p := start(t, m.A.Host, m.caller, fmt.Sprintf("perf --connect %v --rate 1k %s", m.addr, flags))
+		if err := p.await("older release, which lacks " + lacks).Wait(); err == nil {
+			t.Errorf("%s succeeded", flags)
+		}
+	}
 }

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 type script struct{ messages uint64 }
 
 func (s *script) Ends() (sender, receiver agent.End) { return s, s }
-func (*script) Fit(j agent.Job) agent.Job            { return j }
+func (*script) Fit(j agent.Job) (agent.Job, error)   { return j, nil }
 func (*script) Link() string                         { return "script" }
 func (*script) Offloaded() time.Duration             { return 0 }
 

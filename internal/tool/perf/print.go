@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -44,11 +45,11 @@ func (s Summary) WriteText(w io.Writer) error {
 		groups[t] = append(groups[t], r)
 	}
 	for _, t := range titles {
-		fmt.Fprintf(&b, "\n%s\n", t)
+		b.WriteString("\n" + wrap("", t))
 		if group := groups[t]; group[0].Throughput != nil {
-			b.WriteString(Table(rateRows(group)) + verdict(group))
+			b.WriteString(Table(rateRows(group)) + "\n" + Table(costRows(group)) + "\n" + notes(group))
 		} else if group[0].RoundTrip != nil {
-			b.WriteString(Table(latencyRows(group)) + verdict(group))
+			b.WriteString(Table(latencyRows(group)) + "\n" + notes(group))
 		} else {
 			fmt.Fprintf(&b, "  %.3f %% of a core\n", 100*Median(group[0].Rounds))
 		}
@@ -61,14 +62,33 @@ func title(r Result) string {
 	t := map[agent.Test]string{
 		agent.Rate: "Rate", agent.Latency: "Round trip in µs", agent.Peers: "Replies of a listener", agent.Idle: "Idle receiver",
 	}[r.Test]
-	t += fmt.Sprintf(", %d B, %s link", r.Size, r.Link)
+	t += fmt.Sprintf(", %v B, %s link", r.Sizes(), r.Link)
+	if r.Reverse {
+		t += ", from the listener"
+	}
 	if r.Flows > 1 {
 		t += fmt.Sprintf(", %d flows", r.Flows)
 	}
 	if r.Pace > 0 {
-		t += ", paced at " + units.SI(r.Pace) + " a second"
+		t += ", paced at " + units.SI(r.Pace) + " messages a second"
 	}
 	return t
+}
+
+// wrap breaks text into lines that fit a terminal.
+func wrap(indent, text string) string {
+	const columns = 80
+	var out string
+	line := indent
+	for i, word := range strings.Fields(text) {
+		if utf8.RuneCountInString(line+word) >= columns {
+			out, line = out+line+"\n", indent+"  "
+		} else if i > 0 {
+			line += " "
+		}
+		line += word
+	}
+	return out + line + "\n"
 }
 
 // Table aligns rows of cells.
@@ -80,13 +100,6 @@ func Table(rows [][]string) string {
 	}
 	_ = w.Flush()
 	return b.String()
-}
-
-func name(r Result) string {
-	if r.Peers > 0 {
-		return fmt.Sprintf("%s/%d", r.Transport, r.Peers)
-	}
-	return r.Transport
 }
 
 // Spread is half the distance between the quartiles, as a share of the median.
@@ -106,49 +119,68 @@ func (r Result) LossText() string {
 }
 
 func rateRows(group []Result) [][]string {
-	rows := [][]string{{"transport", "messages/s", "spread", "packets/s", "bit/s", "lost", "reordered", "CPU ns tx+rx", "mode"}}
+	rows := [][]string{{"transport", "messages/s", "spread", "bit/s", "lost", "reordered"}}
 	for _, r := range group {
-		rows = append(rows, []string{
-			name(r), units.SI(r.PPS), Spread(r.Rounds), units.SI(r.LinkPPS), units.SI(r.BPS), r.LossText(),
-			fmt.Sprint(r.Reordered), fmt.Sprintf("%.0f+%.0f", r.SendCPU, r.RecvCPU), r.Mode,
-		})
+		rows = append(rows, []string{r.Transport, units.SI(r.PPS), Spread(r.Rounds), units.SI(r.BPS), r.LossText(), fmt.Sprint(r.Reordered)})
+	}
+	return rows
+}
+
+func costRows(group []Result) [][]string {
+	rows := [][]string{{"transport", "packets/s", "jitter µs", "CPU ns tx+rx"}}
+	for _, r := range group {
+		jitter := "-"
+		if r.Jitter > 0 {
+			jitter = units.Digits(r.Jitter)
+		}
+		rows = append(rows, []string{r.Transport, units.SI(r.LinkPPS), jitter, fmt.Sprintf("%.0f+%.0f", r.SendCPU, r.RecvCPU)})
 	}
 	return rows
 }
 
 func latencyRows(group []Result) [][]string {
-	rows := [][]string{{"transport", "p50", "spread", "p90", "p99", "p99.9", "max", "lost", "mode"}}
+	rows := [][]string{{"transport", "p50", "spread", "p90", "p99", "p99.9", "max", "lost"}}
 	for _, r := range group {
 		rows = append(rows, []string{
 			r.Transport, units.Digits(r.P50), Spread(r.Rounds), units.Digits(r.P90), units.Digits(r.P99),
-			units.Digits(r.P999), units.Digits(r.Max), r.LossText(), r.Mode,
+			units.Digits(r.P999), units.Digits(r.Max), r.LossText(),
 		})
 	}
 	return rows
 }
 
-// verdict compares the first of a group with the others, round by round, and
-// warns of figures that are not what they seem.
-func verdict(group []Result) string {
-	first := group[0]
+// compare gives the speed of group[i] as a multiple of each other's, round by round.
+func compare(group []Result, i int) string {
 	var parts []string
-	for _, r := range group[1:] {
-		a, b := first.Rounds, r.Rounds
+	for _, r := range slices.Concat(group[:i], group[i+1:]) {
+		a, b := group[i].Rounds, r.Rounds
 		if r.RoundTrip != nil {
 			a, b = b, a
 		}
-		parts = append(parts, units.Digits(Median(Ratios(a, b)))+"× "+name(r))
+		parts = append(parts, units.Digits(Median(Ratios(a, b)))+"× "+r.Transport)
 	}
-	var out string
-	if len(parts) > 0 {
-		out = fmt.Sprintf("  Speed of %s: %s\n", name(first), strings.Join(parts, ", "))
+	return fmt.Sprintf("Speed of %s: %s", group[i].Transport, strings.Join(parts, ", "))
+}
+
+// notes say how each of a group ran, compare them, and warn of figures that are
+// not what they seem.
+func notes(group []Result) (out string) {
+	add := func(format string, args ...any) { out += wrap("  ", fmt.Sprintf(format, args...)) }
+	for _, r := range group {
+		add("%s: %s", r.Transport, r.Mode)
+	}
+	for i, r := range group {
+		if len(group) > 1 && (i == 0 || r.Transport == "xdp-poll") {
+			add("%s", compare(group, i))
+		}
 	}
 	if slices.ContainsFunc(group, func(r Result) bool { return r.Test == agent.Rate && r.Loss >= MaxLoss }) {
-		out += "  Loss is over 0.1%: find the rate without loss with --rate.\n"
+		add("Loss is over 0.1%%: find the rate without loss with --rate.")
 	}
 	for _, r := range group {
 		if float64(r.Sent) < 0.95*r.Pace*r.Seconds-1 {
-			out += fmt.Sprintf("  %s could not keep the pace: it sent %s a second.\n", r.Transport, units.SI(float64(r.Sent)/r.Seconds))
+			add("%s could not keep the pace: it sent %s messages a second. For a pace in bits, give --rate a unit, as in 10Mbit.",
+				r.Transport, units.SI(float64(r.Sent)/r.Seconds))
 		}
 	}
 	return out
@@ -156,11 +188,18 @@ func verdict(group []Result) string {
 
 // Line describes a second of a run.
 func (i Interval) Line(j agent.Job) string {
-	head := fmt.Sprintf("%-8s %4.1f-%4.1f s  %7s", j.Transport, i.Start, i.End, units.SI(i.PPS))
+	line := fmt.Sprintf("%-8s %3.0f s  %6s", j.Transport, i.End, units.SI(i.PPS))
 	if j.Test != agent.Rate {
-		return fmt.Sprintf("%s round trips/s  lost %d", head, i.Lost)
+		return fmt.Sprintf("%s round trips/s  lost %d", line, i.Lost)
 	}
-	return fmt.Sprintf("%s messages/s  %7s bit/s  lost %d  reordered %d", head, units.SI(i.PPS*float64(8*j.Size)), i.Lost, i.Reordered)
+	line += fmt.Sprintf(" messages/s  %6s bit/s  lost %d", units.SI(i.PPS*8*j.Sizes().Mean()), i.Lost)
+	if i.Jitter > 0 {
+		line += "  jitter " + units.Digits(i.Jitter) + " µs"
+	}
+	if i.Reordered > 0 {
+		line += fmt.Sprint("  reordered ", i.Reordered)
+	}
+	return line
 }
 
 // Progress returns a Plan.Begin that keeps one line of w current, and a function
@@ -177,6 +216,6 @@ func Progress(w io.Writer, p Plan) (begin func(int, Case), wipe func()) {
 		}
 	}
 	return func(run int, c Case) {
-		show(fmt.Sprintf("round %d of %d: %s, %s, %d B", run/len(p.Cases)+1, p.Rounds, c.Job.Transport, c.Job.Test, c.Job.Size))
+		show(fmt.Sprintf("round %d of %d: %s, %s, %v B", run/len(p.Cases)+1, p.Rounds, c.Job.Transport, c.Job.Test, c.Job.Sizes()))
 	}, func() { show("") }
 }

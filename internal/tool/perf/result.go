@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/load"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
 )
 
 // MaxLoss is the share of lost messages from which a rate does not count.
@@ -14,9 +16,12 @@ const MaxLoss = 0.001
 type Result struct {
 	Test      agent.Test `json:"test"`
 	Transport string     `json:"transport"`
+	Receiver  string     `json:"receiver,omitzero"`
+	Reverse   bool       `json:"reverse,omitzero"`
 	Mode      string     `json:"mode"`
 	Link      string     `json:"link"`
 	Size      int        `json:"size"`
+	MinSize   int        `json:"min_size,omitzero"`
 	Batch     int        `json:"batch"`
 	Flows     int        `json:"flows"`
 	Peers     int        `json:"peers,omitzero"`
@@ -46,6 +51,7 @@ type Throughput struct {
 	Duplicates uint64  `json:"duplicates"`
 	SendCPU    float64 `json:"send_cpu_ns"` // for each message sent
 	RecvCPU    float64 `json:"recv_cpu_ns"` // for each message received
+	Jitter     float64 `json:"jitter_us,omitzero"`
 }
 
 // RoundTrip is the part of a result that a latency test has.
@@ -59,13 +65,16 @@ type RoundTrip struct {
 	P99s []float64 `json:"rounds_p99_us"`
 }
 
+// Sizes returns the range of the messages' sizes.
+func (r Result) Sizes() transport.Size { return agent.Job{Size: r.Size, MinSize: r.MinSize}.Sizes() }
+
 func (t trial) seconds() float64 { return max(t.sender.Span, t.receiver.Span).Seconds() }
 
 func summarize(c Case, trials []trial) Result {
 	j := c.Job
 	r := Result{
-		Test: j.Test, Transport: j.Transport, Link: c.Site.Link(),
-		Size: j.Size, Batch: j.Batch, Flows: j.Flows, Peers: j.Peers, Pace: j.Rate,
+		Test: j.Test, Transport: j.Transport, Receiver: j.Receiver, Reverse: j.Reverse, Link: c.Site.Link(),
+		Size: j.Size, MinSize: j.MinSize, Batch: j.Batch, Flows: j.Flows, Peers: j.Peers, Pace: j.Rate,
 	}
 	each := func(figure func(trial) float64) []float64 {
 		values := make([]float64, len(trials))
@@ -101,23 +110,24 @@ func summarize(c Case, trials []trial) Result {
 		}
 		r.Rounds = per(func(t trial) (a, b float64) { return float64(counter(t).Received), t.seconds() })
 		r.Throughput = &Throughput{
-			PPS: Median(r.Rounds), BPS: Median(r.Rounds) * float64(8*j.Size),
+			PPS: Median(r.Rounds), BPS: Median(r.Rounds) * 8 * j.Sizes().Mean(),
 			Reordered: total.Reordered, Duplicates: total.Duplicates,
+			Jitter:  Median(each(func(t trial) float64 { return micros(counter(t).Jitter(load.Counts{})) })),
 			LinkPPS: Median(per(func(t trial) (a, b float64) { return float64(t.sender.Packets), t.seconds() })),
 			SendCPU: Median(per(func(t trial) (a, b float64) { return float64(t.sender.CPU), float64(t.sender.Sent) })),
 			RecvCPU: Median(per(func(t trial) (a, b float64) { return float64(t.receiver.CPU), float64(counter(t).Received) })),
 		}
 	case agent.Latency:
-		micros := func(pick func(agent.RTT) time.Duration) []float64 {
-			return each(func(t trial) float64 { return float64(pick(t.sender.RTT)) / float64(time.Microsecond) })
+		rtt := func(pick func(agent.RTT) time.Duration) []float64 {
+			return each(func(t trial) float64 { return micros(pick(t.sender.RTT)) })
 		}
-		r.Rounds = micros(func(r agent.RTT) time.Duration { return r.P50 })
-		p99s := micros(func(r agent.RTT) time.Duration { return r.P99 })
+		r.Rounds = rtt(func(r agent.RTT) time.Duration { return r.P50 })
+		p99s := rtt(func(r agent.RTT) time.Duration { return r.P99 })
 		r.RoundTrip = &RoundTrip{
 			P50: Median(r.Rounds), P99: Median(p99s), P99s: p99s,
-			P90:  Median(micros(func(r agent.RTT) time.Duration { return r.P90 })),
-			P999: Median(micros(func(r agent.RTT) time.Duration { return r.P999 })),
-			Max:  Quantile(micros(func(r agent.RTT) time.Duration { return r.Max }), 1),
+			P90:  Median(rtt(func(r agent.RTT) time.Duration { return r.P90 })),
+			P999: Median(rtt(func(r agent.RTT) time.Duration { return r.P999 })),
+			Max:  Quantile(rtt(func(r agent.RTT) time.Duration { return r.Max }), 1),
 		}
 	case agent.Idle:
 		r.Rounds = each(func(t trial) float64 { return ratio(t.receiver.CPU.Seconds(), t.receiver.Elapsed.Seconds()) })

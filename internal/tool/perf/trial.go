@@ -12,9 +12,11 @@ import (
 
 // Site is where cases run: two ends and the link between them.
 type Site interface {
-	Ends() (sender, receiver agent.End)
-	// Fit completes a job with what the site decides, such as the address.
-	Fit(agent.Job) agent.Job
+	// Ends returns the end that dials and the one that listens.
+	Ends() (dialer, listener agent.End)
+	// Fit readies the site for a job, and completes that with what the site
+	// decides, such as the address.
+	Fit(agent.Job) (agent.Job, error)
 	// Link names the kind of link.
 	Link() string
 	// Offloaded is the CPU time so far that kernel threads spent for the receiver.
@@ -25,6 +27,29 @@ type Site interface {
 type Case struct {
 	Site Site
 	Job  agent.Job
+}
+
+// Series gathers the runs of a case, for a caller that has a schedule of its own.
+type Series struct {
+	Case
+	trials []trial
+}
+
+// Run adds a run, unless that fails or ctx ends.
+func (s *Series) Run(ctx context.Context) error {
+	t, err := s.run(ctx, func(Interval) {})
+	if err = cmp.Or(ctx.Err(), err); err == nil {
+		s.trials = append(s.trials, t)
+	}
+	return err
+}
+
+// Result sums up the runs, if there are any.
+func (s *Series) Result() (r Result, ok bool) {
+	if len(s.trials) == 0 {
+		return r, false
+	}
+	return summarize(s.Case, s.trials), true
 }
 
 // trial is both ends' account of one run of a case.
@@ -38,24 +63,37 @@ type Interval struct {
 	Lost      int64   `json:"lost"` // negative when messages given up earlier arrive after all
 	Reordered uint64  `json:"reordered"`
 	PPS       float64 `json:"pps"`
+	Jitter    float64 `json:"jitter_us,omitzero"`
 }
 
 func between(from, to agent.Report) Interval {
 	i := Interval{
 		Start: from.Elapsed.Seconds(), End: to.Elapsed.Seconds(),
 		Received: to.Received - from.Received, Reordered: to.Reordered - from.Reordered,
-		Lost: int64(to.Missing - from.Missing),
+		Lost: int64(to.Missing - from.Missing), Jitter: micros(to.Jitter(from.Counts)),
 	}
 	i.PPS = ratio(float64(i.Received), i.End-i.Start)
 	return i
 }
+
+func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
 // poll is how soon a run notices that ctx has ended.
 const poll = 500 * time.Millisecond
 
 // run runs c once. When ctx ends it stops early, and still gives a full account.
 func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error) {
-	sender, receiver := c.Site.Ends()
+	job, err := c.Site.Fit(c.Job)
+	if err != nil {
+		return t, err
+	}
+	dialer, listener := c.Site.Ends()
+	dial, listen := job, job
+	sender, receiver, receiving := dialer, listener, &listen
+	if job.Reverse {
+		sender, receiver, receiving = listener, dialer, &dial
+	}
+	receiving.Transport = cmp.Or(job.Receiver, job.Transport)
 	// After an error the steps do nothing, so that the first one is returned.
 	step := func(end agent.End, req agent.Request) (rep agent.Report) {
 		if err == nil {
@@ -74,9 +112,8 @@ func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error)
 		err = cmp.Or(err, <-closed, <-closed)
 	}()
 
-	job := c.Site.Fit(c.Job)
-	step(receiver, agent.Request{Op: agent.Listen, Job: job})
-	step(sender, agent.Request{Op: agent.Dial, Job: job})
+	step(listener, agent.Request{Op: agent.Listen, Job: listen})
+	step(dialer, agent.Request{Op: agent.Dial, Job: dial})
 	offloaded := c.Site.Offloaded()
 	step(receiver, agent.Request{Op: agent.Start})
 	step(sender, agent.Request{Op: agent.Start})

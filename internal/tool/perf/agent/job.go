@@ -3,6 +3,8 @@
 package agent
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -34,29 +36,76 @@ const (
 type Job struct {
 	Test      Test
 	Transport string
-	Size      int
+	Size      int // of the largest message
 	Batch     int
 	Flows     int
 	Duration  time.Duration
 	Rate      float64        // messages a second over all flows; 0 is unpaced
 	Addr      netip.AddrPort // of the listener's first flow; the others count up from it
 
+	// The first release ignores these two.
+	MinSize int  `json:",omitzero"` // with mixed sizes, that of the smallest message
+	Reverse bool `json:",omitzero"` // the listener sends
+
+	// Receiver, if set, is the transport of the end that receives or answers.
+	Receiver string `json:"-"`
+	// Client is the only address that a listener sends to in a Reverse job.
+	Client netip.Addr `json:"-"`
+
 	// The rest is for two ends on one machine.
-	Window int  // messages that a flow may have in flight
-	Sleep  bool // see transport.Options
-	Peers  int  // addresses of a Peers test
+	Window int           // messages that a flow may have in flight
+	Sleep  bool          // see transport.Options
+	Peers  int           // clients of a Peers test
+	Group  netip.Addr    `json:",omitzero"` // see transport.Options
+	Lead   time.Duration `json:",omitzero"` // for which the ends go on greeting before they measure
 }
+
+// Sizes returns the range of the messages' sizes.
+func (j Job) Sizes() transport.Size {
+	return transport.Size{Min: cmp.Or(j.MinSize, j.Size), Max: j.Size}
+}
+
+// Transports returns those of the sending and the receiving end.
+func (j Job) Transports() (sender, receiver transport.Transport, err error) {
+	if sender, err = transport.Lookup(j.Transport); err == nil {
+		receiver, err = transport.Lookup(cmp.Or(j.Receiver, j.Transport))
+	}
+	return sender, receiver, err
+}
+
+// recent names what j asks of a listener that the first release lacks, if anything.
+func (j Job) recent() string {
+	switch t, _ := transport.Lookup(j.Transport); {
+	case j.Reverse:
+		return "--reverse"
+	case j.Sizes().Mixed():
+		return "mixed sizes"
+	case t.Recent:
+		return "the transport " + t.Name
+	}
+	return ""
+}
+
+// ErrOneSize refuses mixed sizes for a transport that cannot carry them.
+var ErrOneSize = errors.New("gso needs messages of one size: use mmsg for mixed sizes")
 
 // Check refuses a job that makes no sense, naming the flag at fault.
 func (j Job) Check() error {
-	_, err := transport.Lookup(j.Transport)
+	sender, receiver, err := j.Transports()
+	size := j.Sizes()
 	switch {
 	case err != nil:
 		return err
 	case j.Test != Rate && j.Test != Latency && j.Test != Peers && j.Test != Idle:
 		return fmt.Errorf("unknown test %q: use rate or latency", j.Test)
-	case j.Size < load.MinSize || j.Size > MaxSize:
-		return fmt.Errorf("--size is %d: use %d to %d bytes", j.Size, load.MinSize, MaxSize)
+	case size.Min < load.MinSize || size.Max > MaxSize:
+		return fmt.Errorf("--size is %v: use %d to %d bytes", size, load.MinSize, MaxSize)
+	case size.Min > size.Max:
+		return fmt.Errorf("--size is %v: put the smaller size first", size)
+	case size.Mixed() && (sender.OneSize || receiver.OneSize):
+		return ErrOneSize
+	case j.Reverse && j.Test != Rate:
+		return fmt.Errorf("a %s test has no direction: leave out --reverse", j.Test)
 	case j.Batch < 1 || j.Batch > transport.MaxBatch:
 		return fmt.Errorf("--batch is %d: use 1 to %d", j.Batch, transport.MaxBatch)
 	case j.Flows < 1 || j.Flows > MaxFlows:
@@ -89,6 +138,9 @@ const (
 
 // version changes when two builds would misunderstand each other.
 const version = 1
+
+// revision counts the additions to this version. The first release reports none.
+const revision = 1
 
 // Request asks an end for a step.
 type Request struct {

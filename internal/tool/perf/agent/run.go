@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,9 @@ const (
 	drain = 500 * time.Millisecond
 	// peersWindow keeps both ends of a Peers test busy, within their rings.
 	peersWindow = 1024
+	// knownPeers is the most peers that the listener of a Peers test meets before
+	// it is measured. With more, each is new to it.
+	knownPeers = 10000
 )
 
 // run is this end's part in a job.
@@ -45,6 +49,9 @@ func open(job Job, dials bool, seen func(int) *atomic.Uint64) (*run, error) {
 	for i := range job.Flows {
 		if err := r.addFlow(i, seen); err != nil {
 			_ = r.close()
+			if first := int(job.Addr.Port()); job.Flows > 1 {
+				err = fmt.Errorf("flow %d: %w (--flows %d needs the listener's UDP ports %d to %d)", i+1, err, job.Flows, first, first+job.Flows-1)
+			}
 			return nil, err
 		}
 	}
@@ -54,39 +61,55 @@ func open(job Job, dials bool, seen func(int) *atomic.Uint64) (*run, error) {
 	return r, nil
 }
 
-func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
+// sends reports whether this is the end that starts each message on its way.
+func (r *run) sends() bool { return r.dials != r.job.Reverse }
+
+func (r *run) connect(flow int) (transport.Conn, error) {
 	j := r.job
-	addr := netip.AddrPortFrom(j.Addr.Addr(), j.Addr.Port()+uint16(i))
-	opts := transport.Options{Local: addr, Size: j.Size, Batch: j.Batch, Flows: j.Flows, Sleep: j.Sleep}
+	addr := netip.AddrPortFrom(j.Addr.Addr(), j.Addr.Port()+uint16(flow))
+	opts := transport.Options{Local: addr, Size: j.Size, Batch: j.Batch, Flows: j.Flows, Sleep: j.Sleep, Group: j.Group}
 	if r.dials {
-		opts.Local, opts.Peer, opts.Peers = netip.AddrPort{}, addr, j.Peers
+		opts.Local, opts.Peer = netip.AddrPort{}, addr
 		if j.Test == Peers {
-			j.Transport = "raw" // the only one that can speak for many addresses, and the cheapest
+			return transport.OpenClients(opts, j.Peers)
 		}
 	}
 	t, err := transport.Lookup(j.Transport)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	conn, err := t.Open(opts)
+	return t.Open(opts)
+}
+
+func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
+	j := r.job
+	conn, err := r.connect(i)
 	if err != nil {
 		return err
 	}
-	f := &load.Flow{Conn: conn, Size: j.Size, Batch: j.Batch, Duration: j.Duration, Rate: j.Rate / float64(j.Flows), Window: j.Window}
+	f := &load.Flow{Conn: conn, Size: j.Sizes(), Batch: j.Batch, Duration: j.Duration, Rate: j.Rate / float64(j.Flows), Window: j.Window}
 	r.flows = append(r.flows, f)
 	if seen != nil && j.Window > 0 {
 		f.Seen = seen(i)
 		f.Seen.Store(0)
 	}
-	if !r.dials {
+	if !r.dials || j.Group.IsValid() { // a group cannot answer
 		return nil
 	}
-	if err := load.Greet(conn, j.Size); err != nil || j.Test != Peers {
-		return err
+	for start, again := time.Now(), true; again; again = time.Since(start) < j.Lead {
+		if err := load.Greet(conn, f.Size); err != nil {
+			return err
+		}
+	}
+	if j.Test != Peers {
+		return nil
+	}
+	f.Window = peersWindow
+	if j.Peers > knownPeers {
+		return nil
 	}
 	// Measure a listener that knows its peers, not one that is looking up their routes.
-	f.Window = peersWindow
-	return f.WarmUp(3 * uint64(j.Peers))
+	return f.WarmUp(2 * uint64(j.Peers))
 }
 
 // launch runs loop on every flow.
@@ -110,7 +133,10 @@ func (r *run) answer(f *load.Flow) error {
 	if r.job.Test == Peers {
 		return f.Echo()
 	}
-	if err := load.Accept(f.Conn, f.Size); err != nil {
+	if r.job.Group.IsValid() {
+		return f.Receive()
+	}
+	if err := load.Accept(f.Conn, f.Size, r.job.Client); err != nil {
 		return err
 	}
 	if r.job.Test == Latency {
@@ -137,6 +163,13 @@ func (r *run) send(f *load.Flow) error {
 }
 
 func (r *run) start() (err error) {
+	if r.sends() && !r.dials {
+		// Until now it has answered greetings.
+		r.interrupt()
+		if err := cmp.Or(context.Cause(r.ctx), r.setDeadline(time.Time{})); err != nil {
+			return err
+		}
+	}
 	if _, err = r.mode(); err != nil {
 		return err
 	}
@@ -144,8 +177,10 @@ func (r *run) start() (err error) {
 		return err
 	}
 	r.started = time.Now()
-	if r.dials {
+	if r.sends() {
 		r.launch(r.send)
+	} else if r.dials {
+		r.launch((*load.Flow).Receive)
 	}
 	return nil
 }
@@ -208,18 +243,27 @@ func (r *run) stop() {
 		return
 	}
 	var grace time.Duration
-	if r.dials {
+	if r.sends() && !r.started.IsZero() {
 		grace = time.Second
 	}
 	select {
 	case <-r.done:
-		return
 	case <-time.After(grace):
+		r.interrupt()
 	}
-	for _, f := range r.flows {
-		_ = f.Conn.SetDeadline(time.Now()) // fails only if closed, which ends the loop too
-	}
+}
+
+// interrupt ends the loops that wait for a message.
+func (r *run) interrupt() {
+	_ = r.setDeadline(time.Now()) // fails only if closed, which ends the loop too
 	<-r.done
+}
+
+func (r *run) setDeadline(t time.Time) (err error) {
+	for _, f := range r.flows {
+		err = cmp.Or(err, f.Conn.SetDeadline(t))
+	}
+	return err
 }
 
 func (r *run) close() (err error) {

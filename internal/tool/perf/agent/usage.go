@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -20,20 +21,27 @@ func (r *run) usage() (u usage, err error) {
 		return u, fmt.Errorf("read the CPU time: %w", err)
 	}
 	u.cpu = time.Duration(now.Nano())
-	if !r.dials {
+	if !r.sends() {
 		return u, nil
 	}
 	link, err := r.link()
 	if err != nil {
-		return u, fmt.Errorf("count the packets to %v: %w", r.job.Addr.Addr(), err)
+		return u, fmt.Errorf("count the packets to %v: %w", r.peer(), err)
 	}
 	u.packets = link.Attrs().Statistics.TxPackets
 	return u, nil
 }
 
-// link finds the interface that leads to the listener.
+func (r *run) peer() netip.Addr {
+	if r.dials {
+		return r.job.Addr.Addr()
+	}
+	return r.job.Client
+}
+
+// link finds the interface that leads to the other end.
 func (r *run) link() (netlink.Link, error) {
-	addr := r.job.Addr.Addr()
+	addr := r.peer()
 	routes, err := netlink.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{Oif: addr.Zone()})
 	if err != nil {
 		return nil, err

@@ -28,6 +28,8 @@ const port = 9000
 type Options struct {
 	// Agent are the arguments that make this executable call [Serve].
 	Agent []string
+	// Sender and Receiver, if set, are other executables to run with those arguments.
+	Sender, Receiver string
 	// Queues is the link's number of queues, and Cores the most that each
 	// process gets. 0 means 1.
 	Queues, Cores int
@@ -35,6 +37,8 @@ type Options struct {
 	Tuned bool
 	// Segmented makes GSO buffers cross the link as packets, as on a wire.
 	Segmented bool
+	// IPv6 takes the place of IPv4.
+	IPv6 bool
 }
 
 // Lab is a perf.Site. Descriptors alone hold it, so it leaves nothing behind.
@@ -43,6 +47,7 @@ type Lab struct {
 	pair             *testenv.Pair
 	sender, receiver *process
 	napi             []int // thread IDs
+	polled           bool  // Fit has given the link a poll loop
 }
 
 // New builds a lab and starts its processes.
@@ -69,7 +74,7 @@ func (l *Lab) build() error {
 		return err
 	}
 	if l.opts.Segmented {
-		if err := cmp.Or(throughNAPI(a, b), a.SetFeature("tx-udp-segmentation", false)); err != nil {
+		if err := cmp.Or(throughNAPI(a, b, true), a.SetFeature("tx-udp-segmentation", false)); err != nil {
 			return err
 		}
 	}
@@ -78,11 +83,15 @@ func (l *Lab) build() error {
 			return err
 		}
 	}
-	if err := cmp.Or(hush(a, b), hush(b, a)); err != nil {
+	if err := cmp.Or(l.hush(a, b), l.hush(b, a)); err != nil {
 		return err
 	}
-	peers := &net.IPNet{IP: transport.PeerNet.Addr().AsSlice(), Mask: net.CIDRMask(transport.PeerNet.Bits(), 32)}
-	if err := b.Host.Netlink().RouteAdd(&netlink.Route{LinkIndex: b.Index, Dst: peers, Gw: a.IPv4.AsSlice()}); err != nil {
+	prefix := transport.PeerNet4
+	if l.opts.IPv6 {
+		prefix = transport.PeerNet6
+	}
+	peers := &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+	if err := b.Host.Netlink().RouteAdd(&netlink.Route{LinkIndex: b.Index, Dst: peers, Gw: l.addr(a).AsSlice()}); err != nil {
 		return os.NewSyscallError("add a route", err)
 	}
 	shared, err := newCounters()
@@ -90,26 +99,36 @@ func (l *Lab) build() error {
 		return err
 	}
 	defer shared.Close()
-	if l.sender, err = start("the sender", a.Host, placement{cores: coresA}, l.opts.Agent, shared); err != nil {
+	if l.sender, err = start("the sender", a.Host, placement{cores: coresA}, l.opts.Sender, l.opts.Agent, shared); err != nil {
 		return err
 	}
-	l.receiver, err = start("the receiver", b.Host, placement{cores: coresB, batch: l.opts.Tuned}, l.opts.Agent, shared)
+	l.receiver, err = start("the receiver", b.Host, placement{cores: coresB, batch: l.opts.Tuned}, l.opts.Receiver, l.opts.Agent, shared)
 	return err
 }
 
-// hush stops l's host from sending ARP and MLD. One such packet from the wrong
+func (l *Lab) addr(end *testenv.Link) netip.Addr {
+	if l.opts.IPv6 {
+		return end.IPv6
+	}
+	return end.IPv4
+}
+
+// hush stops end's host from sending ARP and MLD. One such packet from the wrong
 // core can move the link's poll loop there, and the link then drops a burst.
-func hush(l, peer *testenv.Link) error {
+func (l *Lab) hush(end, peer *testenv.Link) error {
 	mac, err := peer.MAC()
 	if err != nil {
 		return err
 	}
-	entry := &netlink.Neigh{LinkIndex: l.Index, IP: peer.IPv4.AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}
-	if err := l.Host.Netlink().NeighSet(entry); err != nil {
+	entry := &netlink.Neigh{LinkIndex: end.Index, IP: l.addr(peer).AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}
+	if err := end.Host.Netlink().NeighSet(entry); err != nil || l.opts.IPv6 {
 		return os.NewSyscallError("add a neighbour", err)
 	}
-	return l.Host.Sysctl("ipv6/conf/all/disable_ipv6", "1")
+	return end.Host.Sysctl("ipv6/conf/all/disable_ipv6", "1")
 }
+
+// Pair returns the sender's and the receiver's end of the link.
+func (l *Lab) Pair() *testenv.Pair { return l.pair }
 
 // Close ends the processes and lets go of the hosts.
 func (l *Lab) Close() {
@@ -134,15 +153,23 @@ func (l *Lab) Link() string {
 	return "default"
 }
 
-// Fit gives a job its address, and a window that every receiver has room for.
-func (l *Lab) Fit(j agent.Job) agent.Job {
-	j.Addr = netip.AddrPortFrom(l.pair.B.IPv4, port)
+// Fit gives a job its address, a window that every receiver has room for, and
+// the poll loop that it may need.
+func (l *Lab) Fit(j agent.Job) (agent.Job, error) {
+	sender, receiver, err := j.Transports()
+	if err != nil {
+		return j, err
+	}
+	j.Addr = netip.AddrPortFrom(l.addr(l.pair.B), port)
 	// A tuned receiver shares its core with the NAPI thread, so spinning would starve that.
 	j.Sleep = l.opts.Tuned
-	if t, err := transport.Lookup(j.Transport); err == nil { // else the ends refuse the job
-		j.Window = transport.DefaultRing * 3 / 4 * t.PerSlot(j.Size, j.Batch)
+	j.Window = transport.DefaultRing * 3 / 4 * sender.PerSlot(receiver, j.Sizes(), j.Batch)
+	// An XDP program gives veth a poll loop, so a polling socket gets one too.
+	if receiver.NeedsNAPI != l.polled && !l.opts.Tuned && !l.opts.Segmented {
+		l.polled = receiver.NeedsNAPI
+		err = throughNAPI(l.pair.A, l.pair.B, l.polled)
 	}
-	return j
+	return j, err
 }
 
 // Offloaded is the CPU time of the NAPI threads so far.

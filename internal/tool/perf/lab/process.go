@@ -96,7 +96,7 @@ func (p placement) around(fn func() error) (err error) {
 	return cmp.Or(fn(), unix.SchedSetAttr(0, before, 0))
 }
 
-func start(name string, host *testenv.Host, place placement, args []string, counters *os.File) (*process, error) {
+func start(name string, host *testenv.Host, place placement, program string, args []string, counters *os.File) (*process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func start(name string, host *testenv.Host, place placement, args []string, coun
 		return nil, err
 	}
 
-	cmd := exec.Command(self, args...)
+	cmd := exec.Command(cmp.Or(program, self), args...)
 	cmd.Stderr, cmd.ExtraFiles = os.Stderr, []*os.File{theirs, counters}
 	// In a group of its own it outlives Ctrl-C and can be asked for its counts.
 	// It ends when the control connection does.

@@ -19,19 +19,19 @@ import (
 
 // throughNAPI makes b take a's kernel traffic as a NIC would, in a poll loop
 // with GRO. veth does that only for a sender that has no TSO.
-func throughNAPI(a, b *testenv.Link) error {
+func throughNAPI(a, b *testenv.Link, on bool) error {
 	for _, tso := range []string{"tx-tcp-segmentation", "tx-tcp6-segmentation", "tx-tcp-ecn-segmentation", "tx-tcp-mangleid-segmentation"} {
-		if err := a.SetFeature(tso, false); err != nil {
+		if err := a.SetFeature(tso, !on); err != nil {
 			return err
 		}
 	}
-	return b.SetFeature("rx-gro", true)
+	return b.SetFeature("rx-gro", on)
 }
 
 // tune runs b's poll loop in kernel threads on cores, and returns their IDs.
 // A qdisc makes a wait for them, where it would otherwise drop.
 func tune(a, b *testenv.Link, cores unix.CPUSet) ([]int, error) {
-	if err := cmp.Or(rename(b), throughNAPI(a, b)); err != nil {
+	if err := cmp.Or(rename(b), throughNAPI(a, b, true)); err != nil {
 		return nil, err
 	}
 	nl := a.Host.Netlink()

@@ -14,7 +14,7 @@ import (
 // Progress may be called meanwhile.
 type Flow struct {
 	Conn     transport.Conn
-	Size     int
+	Size     transport.Size
 	Batch    int
 	Duration time.Duration
 	Rate     float64 // messages a second; 0 is unpaced
@@ -63,7 +63,7 @@ const stall = 500 * time.Millisecond
 
 // Send sends numbered messages for the duration, or until ctx ends.
 func (f *Flow) Send(ctx context.Context) error {
-	buf := make([]byte, f.Size*f.Batch)
+	out := newBatch(f.Size, f.Batch)
 	var (
 		sent, allowed uint64
 		moved         time.Duration // when the last batch left
@@ -91,22 +91,22 @@ func (f *Flow) Send(ctx context.Context) error {
 				allowed = sent + uint64(f.Window)
 			}
 		}
-		batch := buf[:int(n)*f.Size]
-		sent = stampAll(batch, f.Size, sent)
-		if err := f.Conn.Send(batch); err != nil {
+		if err := f.Conn.Send(out.fill(sent, int(n), now)); err != nil {
 			return err
 		}
-		moved = now
+		sent, moved = sent+n, now
 	}
 }
 
 // Receive counts messages until the connection's deadline.
 func (f *Flow) Receive() error {
 	t, size, greeted := new(tally), f.Size, false
+	var left time.Duration // when the newest message did, by the sender's clock
 	note := func(p []byte) {
 		switch seq, ok := number(p, size); {
 		case seq != 0:
 			t.note(seq)
+			left = clock(p, size)
 		case ok:
 			greeted = true
 		}
@@ -118,7 +118,7 @@ func (f *Flow) Receive() error {
 		}
 		if greeted { // again, so the answer may have been lost
 			greeted = false
-			if err := f.Conn.Send(make([]byte, size)); err != nil {
+			if err := f.Conn.Send(greeting(size)); err != nil {
 				return err
 			}
 		}
@@ -131,7 +131,9 @@ func (f *Flow) Receive() error {
 		if f.Seen != nil {
 			f.Seen.Store(t.highest)
 		}
-		f.publish(t.Counts, time.Since(first))
+		now := time.Since(first)
+		t.noteTransit(left, now)
+		f.publish(t.Counts, now)
 	}
 }
 

@@ -28,7 +28,7 @@ func (f *Flow) Ping(ctx context.Context, h *hdrhistogram.Histogram) error {
 		c        Counts
 		answered bool
 		renewed  = -patience // when the deadline was last moved
-		p        = make([]byte, f.Size)
+		out      = newBatch(f.Size, 1)
 	)
 	match := func(p []byte) {
 		if seq, _ := number(p, f.Size); seq == c.Sent {
@@ -55,8 +55,8 @@ func (f *Flow) Ping(ctx context.Context, h *hdrhistogram.Histogram) error {
 				return err
 			}
 		}
-		c.Sent = stampAll(p, f.Size, c.Sent)
-		err := f.Conn.Send(p)
+		err := f.Conn.Send(out.fill(c.Sent, 1, now))
+		c.Sent++
 		for answered = false; err == nil && !answered; {
 			err = f.Conn.Recv(match)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/xdpfab/xdpfab/dgram"
 )
@@ -13,16 +12,15 @@ import (
 type endpoint struct {
 	*dgram.Endpoint
 	config dgram.Config
-	size   int
-	batch  [][]byte
 
 	reply    func(dgram.Message)
 	replyErr error
-	detoured uint64 // datagrams that the kernel had carried at the last Mode
-	watching bool   // Mode has been called
+	last     dgram.Stats // at the last Mode
+	watching bool        // Mode has been called
 }
 
-func openXDP(o Options) (Conn, error) { return openEndpoint(o, dgram.Config{Path: dgram.PathXDP}) }
+func openXDP(o Options) (Conn, error)  { return openEndpoint(o, dgram.Config{Path: dgram.PathXDP}) }
+func openAuto(o Options) (Conn, error) { return openEndpoint(o, dgram.Config{}) }
 func openKernel(o Options) (Conn, error) {
 	return openEndpoint(o, dgram.Config{Path: dgram.PathKernel})
 }
@@ -35,6 +33,10 @@ func openPacked(o Options) (Conn, error) {
 	return openEndpoint(o, dgram.Config{Path: dgram.PathXDP, Framed: true, Pack: true})
 }
 
+func openPackedKernel(o Options) (Conn, error) {
+	return openEndpoint(o, dgram.Config{Path: dgram.PathKernel, Framed: true, Pack: true})
+}
+
 func openEndpoint(o Options, config dgram.Config) (Conn, error) {
 	if o.Flows > 1 {
 		config.Endpoints = o.Flows
@@ -42,11 +44,14 @@ func openEndpoint(o Options, config dgram.Config) (Conn, error) {
 	if o.Sleep {
 		config.Spin = -1
 	}
-	c := &endpoint{config: config, size: o.Size, batch: make([][]byte, 0, o.Batch)}
+	c := &endpoint{config: config}
 	var err error
-	if o.Peer.IsValid() {
+	switch {
+	case o.Group.IsValid():
+		c.Endpoint, err = openGroup(o, config)
+	case o.Peer.IsValid():
 		c.Endpoint, err = config.Dial(context.Background(), "udp", o.Peer.String())
-	} else {
+	default:
 		c.Endpoint, err = config.Listen(context.Background(), "udp", o.Local.String())
 	}
 	if err != nil {
@@ -71,17 +76,12 @@ func (c *endpoint) Connect(peer netip.AddrPort) error {
 	return c.Endpoint.Connect(context.Background(), peer)
 }
 
-func (c *endpoint) Send(buf []byte) error {
-	if len(buf) == c.size {
-		_, err := c.Endpoint.Send(buf, 0)
-		return err
+func (c *endpoint) Send(messages [][]byte) (err error) {
+	if len(messages) == 1 {
+		_, err = c.Endpoint.Send(messages[0], 0)
+	} else {
+		_, _, err = c.SendBatch(messages, 0)
 	}
-	// A sender uses the same buffer again and again.
-	n := len(buf) / c.size
-	if len(c.batch) < n || &c.batch[0][0] != &buf[0] {
-		c.batch = slices.AppendSeq(c.batch[:0], slices.Chunk(buf, c.size))
-	}
-	_, _, err := c.SendBatch(c.batch[:n], 0)
 	return err
 }
 
@@ -100,19 +100,24 @@ func (c *endpoint) Echo() error {
 
 func (c *endpoint) Mode() (string, error) {
 	info, stats := c.Info(), c.Stats()
-	if c.config.Path == dgram.PathKernel {
-		return "kernel path", nil
+	detoured := stats.KernelSent + stats.KernelReceived - c.last.KernelSent - c.last.KernelReceived
+	total := stats.Accepted + stats.Received - c.last.Accepted - c.last.Received
+	if !c.watching { // the greeting may precede the next hop's address
+		detoured = 0
 	}
-	if info.Path != dgram.PathXDP {
+	c.last, c.watching = stats, true
+	mode, strict := xdpMode(info.Native, info.ZeroCopy), c.config.Path == dgram.PathXDP
+	switch {
+	case info.Path != dgram.PathXDP && strict:
 		return "", fmt.Errorf("the endpoint left AF_XDP, so there is no figure for it: %s", info.Reason)
+	case info.Path != dgram.PathXDP:
+		return "kernel path", nil
+	case detoured > 0 && strict:
+		return "", fmt.Errorf("%d datagrams took the kernel path, so there is no figure for AF_XDP: check the route and its MTU", detoured)
+	case detoured > total/2:
+		return mode + ", mostly through its socket", nil
 	}
-	// The first call forgives the greeting, which may precede the next hop's address.
-	detoured := stats.KernelSent + stats.KernelReceived
-	if c.watching && detoured > c.detoured {
-		return "", fmt.Errorf("%d datagrams took the kernel path, so there is no figure for AF_XDP: check the route and its MTU", detoured-c.detoured)
-	}
-	c.detoured, c.watching = detoured, true
-	return xdpMode(info.Native, info.ZeroCopy), nil
+	return mode, nil
 }
 
 // Close does not linger: whatever counts has been received or given up by now.

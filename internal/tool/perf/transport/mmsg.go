@@ -1,18 +1,21 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
-	maxSegments = 128   // in one GSO buffer, since Linux 6.9
-	oldSegments = 64    // before that
-	maxBuffer   = 65507 // the payload of the largest IPv4 datagram
-	groBuffers  = 16    // in one recvmmsg
+	maxSegments = 128                    // in one GSO buffer, since Linux 6.9
+	oldSegments = 64                     // before that
+	maxBuffer   = 65507                  // the payload of the largest IPv4 datagram
+	refusedFor  = 100 * time.Millisecond // how long a polling sender repeats a refused datagram
+	groBuffers  = 16                     // in one recvmmsg
 )
 
 // segments is how many messages of size go in one GSO buffer.
@@ -52,10 +55,35 @@ type mmsg struct {
 	out, in      vector
 	bufs         [][]byte // behind in
 	gso, gathers bool
+	polls        bool
 	segments     int // messages in a buffer that is sent
 }
 
 func openMmsg(o Options) (Conn, error) { return newMmsg(o, o.Batch, o.Size+1) }
+
+// openMmsgPolling has both of Config.BusyPoll's levers: the receiver runs the
+// driver's poll loop, and the sender repeats what a full link has refused.
+func openMmsgPolling(o Options) (Conn, error) {
+	c, err := newMmsg(o, o.Batch, o.Size+1)
+	if err != nil {
+		return nil, err
+	}
+	// A pause would hand the poll loop back to the sender's core.
+	c.polls, c.gathers = true, false
+	level, reportErrors := unix.SOL_IP, unix.IP_RECVERR // without it, a refused datagram counts as sent
+	if cmp.Or(o.Peer, o.Local).Addr().Is6() {
+		level, reportErrors = unix.SOL_IPV6, unix.IPV6_RECVERR
+	}
+	err = cmp.Or(
+		c.setOption(unix.SOL_SOCKET, unix.SO_BUSY_POLL, int(spinFor.Microseconds())),
+		c.setOption(unix.SOL_SOCKET, unix.SO_BUSY_POLL_BUDGET, callBatch),
+		c.setOption(level, reportErrors, 1))
+	if err != nil {
+		_ = c.Close()
+		return nil, fmt.Errorf("turn on busy polling: %w: run it with sudo, or leave out the mmsg-poll transport", err)
+	}
+	return c, nil
+}
 
 func openGSO(o Options) (Conn, error) {
 	c, err := newMmsg(o, min(o.Batch, groBuffers), 1<<16)
@@ -92,27 +120,35 @@ func newMmsg(o Options, buffers, length int) (*mmsg, error) {
 	return c, nil
 }
 
-func (c *mmsg) Send(buf []byte) error {
+func (c *mmsg) Send(messages [][]byte) error {
 	n := 0
-	for rest := buf; len(rest) > 0; n++ {
-		length := min(len(rest), c.segments*c.size)
-		c.out.set(n, rest[:length])
-		rest = rest[length:]
+	for rest := messages; len(rest) > 0; n++ {
+		k := min(len(rest), c.segments)
+		c.out.set(n, rest[0][:k*len(rest[0])])
+		rest = rest[k:]
 	}
 	sent, err := c.flush(n)
 	if sent == 0 && c.segments > oldSegments && errors.Is(err, unix.EINVAL) {
 		c.segments = oldSegments
-		return c.Send(buf)
+		return c.Send(messages)
 	}
 	return err
 }
 
 // flush sends the first n buffers of c.out.
 func (c *mmsg) flush(n int) (sent int, err error) {
+	var refused time.Time // since when nothing has left
 	for sent < n && err == nil {
 		var k int
 		k, err = c.send.do(unsafe.Pointer(&c.out.hdrs[sent]), n-sent)
 		sent += k
+		if !c.polls || !errors.Is(err, unix.ENOBUFS) {
+			refused = time.Time{}
+		} else if refused.IsZero() {
+			refused, err = time.Now(), nil
+		} else if time.Since(refused) < refusedFor {
+			err = nil
+		}
 	}
 	return sent, err
 }
@@ -149,6 +185,9 @@ func (c *mmsg) Echo() error {
 func (c *mmsg) Mode() (string, error) {
 	if c.gso {
 		return c.describe(fmt.Sprintf("GSO and GRO, up to %d segments", c.segments))
+	}
+	if c.polls {
+		return c.describe("sendmmsg and recvmmsg, busy polling")
 	}
 	return c.describe("sendmmsg and recvmmsg")
 }

@@ -1,3 +1,5 @@
+//go:build !firstrelease
+
 package transport
 
 import (
@@ -19,12 +21,10 @@ import (
 // and none of its locks, outcomes, deadlines, companion or care for routes.
 type raw struct {
 	*rings
-	size           int
 	sleep, gathers bool
 
-	flow    packet.Flow
-	headers []packet.Header // one for each address that it speaks for
-	turn    int             // in headers
+	flow   packet.Flow
+	header packet.Header
 
 	in       packet.Message
 	frame    []byte // that in came from
@@ -65,13 +65,13 @@ func (c *raw) ReadFromUDPAddrPort(p []byte) (n int, from netip.AddrPort, err err
 // Connect takes the peer's hardware address from the last frame read.
 func (c *raw) Connect(peer netip.AddrPort) error {
 	c.flow.Dst = peer
-	c.headers = []packet.Header{packet.NewHeader(c.flow)}
+	c.header = packet.NewHeader(c.flow)
 	return nil
 }
 
-func (c *raw) Send(buf []byte) error {
-	for ; len(buf) > 0; buf = buf[c.size:] {
-		if err := c.put(buf[:c.size]); err != nil {
+func (c *raw) Send(messages [][]byte) error {
+	for _, p := range messages {
+		if err := c.put(p); err != nil {
 			return err
 		}
 	}
@@ -86,12 +86,9 @@ func (c *raw) put(p []byte) error {
 		}
 	}
 	addr := uint64(c.queued%txFrames) * frameSize
-	n := c.headers[c.turn].Put(c.umem.Mem[addr:addr+frameSize], p, 0)
+	n := c.header.Put(c.umem.Mem[addr:addr+frameSize], p, 0)
 	*c.tx.Ring.At(c.queued) = xdp.Desc{Addr: addr, Len: uint32(n)}
 	c.queued++
-	if c.turn++; c.turn == len(c.headers) {
-		c.turn = 0
-	}
 	return nil
 }
 

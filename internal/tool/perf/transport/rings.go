@@ -1,3 +1,5 @@
+//go:build !firstrelease
+
 package transport
 
 import (
@@ -18,25 +20,20 @@ import (
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
-// PeerNet has the addresses that a raw sender speaks for, given Options.Peers.
-// The listener needs a route to it by way of the sender.
-var PeerNet = netip.MustParsePrefix("198.19.0.0/16")
-
 const (
 	frameSize = 2048
 	headroom  = 256
 	txFrames  = 256 // the first of the UMEM
-	// DefaultRing is the library's default for Config.RxRing.
-	DefaultRing = 2048
 	// settle is how long the kernel gets to free a queue or find a neighbour.
 	settle = 5 * time.Second
 )
 
 // rings are what the raw transport holds of the kernel's.
 type rings struct {
-	umem   *xdp.UMEM
-	rx, tx *xdp.Socket
-	held   []io.Closer
+	ifindex int
+	umem    *xdp.UMEM
+	rx, tx  *xdp.Socket
+	held    []io.Closer
 }
 
 func (r *rings) Close() (err error) {
@@ -46,10 +43,17 @@ func (r *rings) Close() (err error) {
 	return err
 }
 
-func openRaw(o Options) (Conn, error) {
-	c := &raw{rings: &rings{}, size: o.Size, sleep: o.Sleep, gathers: o.gathers(), filled: DefaultRing}
+func openRaw(o Options) (Conn, error) { return newRaw(o, (*raw).steer) }
+
+// newRaw opens the rings, and calls steer to attach a program that feeds them.
+func newRaw(o Options, steer func(*raw) error) (*raw, error) {
+	c := &raw{rings: &rings{}, sleep: o.Sleep, gathers: o.gathers(), filled: DefaultRing}
 	c.reply = func(p []byte) { c.replyErr = cmp.Or(c.replyErr, c.put(p)) }
-	if err := c.open(o); err != nil {
+	err := c.open(o)
+	if err == nil {
+		err = steer(c)
+	}
+	if err != nil {
 		_ = c.Close()
 		return nil, err
 	}
@@ -69,29 +73,14 @@ func (c *raw) open(o Options) error {
 		return err
 	}
 	c.flow = packet.Flow{SrcMAC: [6]byte(link.HardwareAddr), Src: local, Dst: o.Peer, TTL: 64}
-	sources := []netip.AddrPort{local}
+	c.ifindex = link.Index
 	if o.Peer.IsValid() {
 		if c.flow.DstMAC, err = neighbour(socket, link.Index, o.Peer.Addr()); err != nil {
 			return err
 		}
-		if o.Peers > 0 {
-			sources = peers(o.Peers, local.Port())
-		}
-		for _, c.flow.Src = range sources {
-			c.headers = append(c.headers, packet.NewHeader(c.flow))
-		}
+		c.header = packet.NewHeader(c.flow)
 	}
-	if err := c.bind(link.Index, c.filled); err != nil {
-		return err
-	}
-	return c.steer(link, sources)
-}
-
-func peers(n int, port uint16) (list []netip.AddrPort) {
-	for a := PeerNet.Addr().Next(); len(list) < n && PeerNet.Contains(a); a = a.Next() {
-		list = append(list, netip.AddrPortFrom(a, port))
-	}
-	return list
+	return c.bind(c.filled)
 }
 
 func linkOf(addr netip.Addr) (*net.Interface, error) {
@@ -120,7 +109,7 @@ func neighbour(socket *udp, ifindex int, peer netip.Addr) (mac [6]byte, err erro
 	return mac, cmp.Or(err, fmt.Errorf("neighbour %v does not answer", peer))
 }
 
-func (r *rings) bind(ifindex int, ring uint32) (err error) {
+func (r *rings) bind(ring uint32) (err error) {
 	r.umem, err = xdp.NewUMEM(xdp.UMEMConfig{Frames: txFrames + int(ring), FrameSize: frameSize, Fill: int(ring), Completion: txFrames})
 	if err != nil {
 		return err
@@ -131,7 +120,7 @@ func (r *rings) bind(ifindex int, ring uint32) (err error) {
 	}
 	r.umem.Fill.Publish(ring)
 	for start := time.Now(); ; time.Sleep(time.Millisecond) {
-		if err = r.umem.Bind(ifindex, 0, xdp.Mode{}); err == nil {
+		if err = r.umem.Bind(r.ifindex, 0, xdp.Mode{}); err == nil {
 			break
 		}
 		if !errors.Is(err, unix.EBUSY) || time.Since(start) > settle {
@@ -149,20 +138,15 @@ func (r *rings) bind(ifindex int, ring uint32) (err error) {
 	return nil
 }
 
-func (r *rings) steer(link *net.Interface, locals []netip.AddrPort) error {
+func (c *raw) steer() error {
 	program, err := bpf.Load(1)
 	if err != nil {
 		return err
 	}
-	r.held = append(r.held, program)
-	for _, local := range locals {
-		rule := bpf.Rule{Local: local, MAC: [6]byte(link.HardwareAddr), Queues: 1, MaxFrame: frameSize - headroom}
-		if err := program.Steer(rule); err != nil {
-			return err
-		}
-	}
-	if err := program.Register(0, r.rx.FD()); err != nil {
+	c.held = append(c.held, program)
+	rule := bpf.Rule{Local: c.flow.Src, MAC: c.flow.SrcMAC, Queues: 1, MaxFrame: frameSize - headroom}
+	if err := cmp.Or(program.Steer(rule), program.Register(0, c.rx.FD())); err != nil {
 		return err
 	}
-	return program.Attach(link.Index, false)
+	return program.Attach(c.ifindex, false)
 }

@@ -29,9 +29,9 @@ func openSpin(o Options) (Conn, error) {
 	}, nil
 }
 
-func (c *spin) Send(buf []byte) error {
-	for ; len(buf) > 0; buf = buf[c.size:] {
-		if _, err := c.send.do(unsafe.Pointer(&buf[0]), c.size); err != nil {
+func (c *spin) Send(messages [][]byte) error {
+	for _, p := range messages {
+		if _, err := c.send.do(unsafe.Pointer(&p[0]), len(p)); err != nil {
 			return err
 		}
 	}

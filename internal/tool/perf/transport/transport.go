@@ -15,9 +15,9 @@ type Conn interface {
 	// ReadFromUDPAddrPort and Connect let a listener find and fix its peer.
 	ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error)
 	Connect(peer netip.AddrPort) error
-	// Send hands over the messages that lie end to end in buf, at most
-	// Options.Batch of them and each Options.Size long.
-	Send(buf []byte) error
+	// Send hands over at most Options.Batch messages of at most Options.Size
+	// bytes. They lie end to end in one buffer.
+	Send(messages [][]byte) error
 	// Recv waits for a message, and lends fn those that have arrived.
 	Recv(fn func([]byte)) error
 	// Echo is Recv that sends each message back.
@@ -29,15 +29,30 @@ type Conn interface {
 	Close() error
 }
 
+// PeerNet4 and PeerNet6 have the addresses that [OpenClients] speaks for. The
+// listener needs a route to them by way of the sender.
+var (
+	PeerNet4 = netip.MustParsePrefix("198.19.0.0/16")
+	PeerNet6 = netip.MustParsePrefix("2001:db8:ffff::/48")
+)
+
+// Poller is a Conn that can receive without waiting.
+type Poller interface {
+	// Poll lends fn the messages that have arrived, if any.
+	Poll(fn func([]byte))
+}
+
 // Options say what to open.
 type Options struct {
 	Local netip.AddrPort // bound by a listener
 	Peer  netip.AddrPort // dialled if valid
-	Size  int            // of a message
+	Size  int            // of the largest message
 	Batch int            // most messages in a Send
 	Flows int            // connections that share the interface
 	Sleep bool           // a receiver never spins
-	Peers int            // raw only: addresses in PeerNet that a sender speaks for
+	// Group, if valid, is the multicast group that takes the place of Local's
+	// or Peer's address. That address then only names the interface.
+	Group netip.Addr
 }
 
 // gathers reports whether a receiver gains from [gather]: it spins, and nobody
@@ -48,22 +63,37 @@ func (o Options) gathers() bool { return o.Batch > 1 && !o.Sleep }
 type Transport struct {
 	Name string
 	Open func(Options) (Conn, error)
-	// Bulk says that many messages travel in one buffer.
-	Bulk bool
+	// GSO says that it may send a run of equal-sized messages as one buffer, and
+	// GRO that it receives one so.
+	GSO, GRO bool
+	// Framed says that it speaks only to its like.
+	Framed bool
+	// Packs says that many messages of any size share a packet.
+	Packs bool
+	// OneSize says that it takes no mixed sizes.
+	OneSize bool
+	// NeedsNAPI says that it gains only where the receiving interface has a poll loop.
+	NeedsNAPI bool
 	// LocalOnly says that it needs a veth pair with one queue to itself.
 	LocalOnly bool
+	// Recent says that the first release lacks it.
+	Recent bool
 }
 
 var all = []Transport{
 	{Name: "xdp", Open: openXDP},
+	{Name: "xdp-poll", Open: openPolling, Recent: true},
+	{Name: "auto", Open: openAuto, GSO: true, Recent: true},
 	{Name: "udp", Open: openUDP},
 	{Name: "mmsg", Open: openMmsg},
-	{Name: "gso", Open: openGSO, Bulk: true},
+	{Name: "mmsg-poll", Open: openMmsgPolling, NeedsNAPI: true, Recent: true},
+	{Name: "gso", Open: openGSO, GSO: true, GRO: true, OneSize: true},
 	{Name: "udp-spin", Open: openSpin},
 	{Name: "raw", Open: openRaw, LocalOnly: true},
-	{Name: "kernel", Open: openKernel, Bulk: true},
-	{Name: "framed", Open: openFramed},
-	{Name: "packed", Open: openPacked, Bulk: true},
+	{Name: "kernel", Open: openKernel, GSO: true, GRO: true},
+	{Name: "framed", Open: openFramed, Framed: true},
+	{Name: "packed", Open: openPacked, Framed: true, Packs: true},
+	{Name: "packed-kernel", Open: openPackedKernel, Framed: true, Packs: true, Recent: true},
 }
 
 // Names lists the transports.
@@ -75,10 +105,10 @@ func Names() []string {
 	return names
 }
 
-// Lookup finds a transport by name.
+// Lookup finds a transport by name, in any letter case.
 func Lookup(name string) (Transport, error) {
 	for _, t := range all {
-		if t.Name == name {
+		if strings.EqualFold(t.Name, name) {
 			return t, nil
 		}
 	}
@@ -88,9 +118,11 @@ func Lookup(name string) (Transport, error) {
 const (
 	// MaxBatch is the most that sendmmsg takes.
 	MaxBatch = 1024
+	// DefaultRing is the library's default for Config.RxRing.
+	DefaultRing = 2048
 	// callBatch is where larger batches of single datagrams stop paying.
 	callBatch = 64
-	// spinFor is as long as an endpoint spins by default before it sleeps.
+	// spinFor is the longest that an endpoint spins by default before it sleeps.
 	spinFor = 50 * time.Microsecond
 	// gatherFor is a receiver's pause after it has caught up with a stream.
 	gatherFor = 16 * time.Microsecond
@@ -105,19 +137,19 @@ func gather() {
 }
 
 // BestBatch is the number of messages in a Send at which t runs fastest.
-func (t Transport) BestBatch(size int) int {
-	if !t.Bulk {
-		return callBatch
+func (t Transport) BestBatch(size Size) int {
+	if t.Packs || t.GSO && !size.Mixed() {
+		// Whole GSO buffers, and few enough to stay in the cache.
+		return min(MaxBatch, 8*segments(size.Max, maxSegments))
 	}
-	// Whole GSO buffers, and few enough to stay in the cache.
-	return min(MaxBatch, 8*segments(size, maxSegments))
+	return callBatch
 }
 
-// PerSlot is how many messages take the room of one full frame at the receiver.
-func (t Transport) PerSlot(size, batch int) int {
-	if !t.Bulk {
-		return 1
+// PerSlot is how many of t's messages take the room of one full frame at receiver.
+func (t Transport) PerSlot(receiver Transport, size Size, batch int) int {
+	if t.Packs || t.GSO && receiver.GRO && !size.Mixed() {
+		const frame, overhead = 1400, 4
+		return max(1, min(batch, frame/(int(size.Mean())+overhead)))
 	}
-	const frame, overhead = 1400, 4
-	return max(1, min(batch, frame/(size+overhead)))
+	return 1
 }

@@ -23,12 +23,14 @@ type udp struct {
 	raw  syscall.RawConn
 	size int
 	buf  []byte
+	// connected is false for a listener that answers many peers.
+	connected bool
 }
 
 func openUDP(o Options) (Conn, error) { return newUDP(o) }
 
 func newUDP(o Options) (*udp, error) {
-	c := &udp{size: o.Size, buf: make([]byte, o.Size+1)} // one more shows a datagram that is too long
+	c := &udp{size: o.Size, connected: o.Peer.IsValid(), buf: make([]byte, o.Size+1)} // one more shows a datagram that is too long
 	var err error
 	if o.Peer.IsValid() {
 		c.UDPConn, err = net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(o.Peer))
@@ -66,6 +68,7 @@ func (c *udp) control(call string, fn func(fd int) error) error {
 }
 
 func (c *udp) Connect(peer netip.AddrPort) error {
+	c.connected = true
 	addr, port := peer.Addr().Unmap(), int(peer.Port())
 	return c.control("connect", func(fd int) error {
 		if addr.Is4() {
@@ -76,9 +79,9 @@ func (c *udp) Connect(peer netip.AddrPort) error {
 	})
 }
 
-func (c *udp) Send(buf []byte) error {
-	for ; len(buf) > 0; buf = buf[c.size:] {
-		if _, err := c.Write(buf[:c.size]); err != nil {
+func (c *udp) Send(messages [][]byte) error {
+	for _, p := range messages {
+		if _, err := c.Write(p); err != nil {
 			return err
 		}
 	}
@@ -94,6 +97,13 @@ func (c *udp) Recv(fn func([]byte)) error {
 }
 
 func (c *udp) Echo() error {
+	if !c.connected {
+		n, peer, err := c.ReadFromUDPAddrPort(c.buf)
+		if err == nil {
+			_, err = c.WriteToUDPAddrPort(c.buf[:n], peer)
+		}
+		return err
+	}
 	n, err := c.Read(c.buf)
 	if err == nil {
 		_, err = c.Write(c.buf[:n])

@@ -24,12 +24,13 @@ func parses[T comparable](t *testing.T, parse func(string) (T, error), good map[
 }
 
 func TestParse(t *testing.T) {
-	parses(t, ParseSize, map[string]int{"64": 64, "1400B": 1400, "1.1k": 1100, "1KiB": 1024, "2 kB": 2000}, "-1", "1.5", "64b", "9G")
+	parses(t, ParseSize, map[string]int{"64": 64, "1400B": 1400, "1.1k": 1100, "1KiB": 1024, "2 kB": 2000, "1kib": 1024, "1KIB": 1024, "64b": 64}, "-1", "1.5", "64bit", "9G")
 	parses(t, ParseRate, map[string]Rate{
 		"50k": {5e4, false}, "1.5Mpps": {1.5e6, false}, "1e6": {1e6, false},
 		"100Mbit/s": {1e8, true}, "2Gbps": {2e9, true}, "10MB/s": {8e7, true},
-	}, "-1", "1m", "10MB")
-	parses(t, ParseDuration, map[string]time.Duration{"2": 2 * time.Second, "0.5": 500 * time.Millisecond, "1m": time.Minute}, "1d")
+		"10mbit": {1e7, true}, "1GBIT/S": {1e9, true}, "50KPPS": {5e4, false}, "10M": {1e7, false}, "1m": {1e6, false}, "8kbps": {8e3, true},
+	}, "-1", "10MB", "10mbps", "10MBPS", "10mb/s", "1GB/S")
+	parses(t, ParseDuration, map[string]time.Duration{"2": 2 * time.Second, "0.5": 500 * time.Millisecond, "1m": time.Minute, "20MS": 20 * time.Millisecond}, "1d")
 }
 
 func TestSI(t *testing.T) {

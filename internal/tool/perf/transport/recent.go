@@ -1,0 +1,52 @@
+//go:build !firstrelease
+
+package transport
+
+import (
+	"context"
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdpfab/xdpfab/dgram"
+)
+
+func openPolling(o Options) (Conn, error) {
+	return openEndpoint(o, dgram.Config{Path: dgram.PathXDP, BusyPoll: true})
+}
+
+// openGroup opens a sender to Options.Group, or its sole member.
+func openGroup(o Options, config dgram.Config) (*dgram.Endpoint, error) {
+	config.SoleMember = true
+	if o.Peer.IsValid() {
+		link, err := linkTo(o.Peer.Addr())
+		if err != nil {
+			return nil, err
+		}
+		config.Interface = link.Name
+		return config.Dial(context.Background(), "udp", netip.AddrPortFrom(o.Group, o.Peer.Port()).String())
+	}
+	link, err := linkOf(o.Local.Addr())
+	if err != nil {
+		return nil, err
+	}
+	config.Interface = link.Name
+	e, err := config.Listen(context.Background(), "udp", netip.AddrPortFrom(o.Group, o.Local.Port()).String())
+	if err != nil {
+		return nil, err
+	}
+	if err := e.JoinGroup(o.Group, link.Name); err != nil {
+		_ = e.Abort()
+		return nil, err
+	}
+	return e, nil
+}
+
+func linkTo(peer netip.Addr) (*net.Interface, error) {
+	routes, err := netlink.RouteGet(peer.AsSlice())
+	if err != nil {
+		return nil, err
+	}
+	return net.InterfaceByIndex(routes[0].LinkIndex)
+}
