@@ -2,24 +2,38 @@ package connect
 
 import (
 	"cmp"
-	"hash/maphash"
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
-var labelSeed = maphash.MakeSeed()
+// labeller gives the flows from one source their IPv6 labels.
+type labeller struct {
+	source uint64 // its hash, or 0 for no labels
+	set    uint32 // bits that every label has
+}
 
-func (t *Table) format(p *Path, port uint16) {
-	p.flow.Dst = netip.AddrPortFrom(p.flow.Dst.Addr(), port)
-	if t.cfg.FlowLabels {
-		p.flow.Label = max(1, uint32(maphash.Comparable(labelSeed, [2]netip.AddrPort{p.flow.Src, p.flow.Dst}))>>12)
+func (t *Table) format(p *Path, f packet.Flow) {
+	p.header, p.from = packet.NewTemplate(f), f.Src
+	if t.cfg.FlowLabels && f.Src.Addr().Is6() {
+		p.labels.source = hash(packet.AddrOf(f.Src.Addr()), uint64(f.Src.Port())) | 1
 		if t.settings.StatelessLabels {
-			p.flow.Label |= 1 << 19
+			p.labels.set = 1 << 19
 		}
 	}
-	p.header = packet.NewHeader(p.flow)
+	if addr, port := packet.AddrOf(f.Dst.Addr()), f.Dst.Port(); f.Src.Addr().Is4() {
+		p.header.Aim4(addr, port)
+	} else {
+		p.header.Aim6(addr, port, p.labels.of(addr, port))
+	}
+}
+
+func (l *labeller) of(addr packet.Addr, port uint16) uint32 {
+	if l.source == 0 {
+		return 0
+	}
+	return max(1, uint32(hash(addr, l.source+uint64(port))>>44)) | l.set
 }
 
 func (t *Table) ttl(route host.Route, link *host.Link) uint8 {

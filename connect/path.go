@@ -33,18 +33,18 @@ type Path struct {
 	Scope  int
 
 	settled          bool // good news, which may be trusted until an event says otherwise
-	used             bool
 	route, neighbour host.Watch
-	header           packet.Header
-	flow             packet.Flow
-	key              key
+	from             netip.AddrPort
+	header           packet.Template
+	labels           labeller
+	reach
 }
 
 // Current reports that a Lookup would change nothing.
 func (p *Path) Current() bool { return p.settled && p.route.Holds() && p.neighbour.Holds() }
 
 // From is the source of what Put builds.
-func (p *Path) From() netip.AddrPort { return p.flow.Src }
+func (p *Path) From() netip.AddrPort { return p.from }
 
 // HeaderLen is what Put adds to a payload.
 func (p *Path) HeaderLen() int { return p.header.Len() }

@@ -8,9 +8,11 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
@@ -24,22 +26,43 @@ var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 // CAP_NET_ADMIN.
 func (t *Table) Resolve(p *Path) { t.host.Resolve(p.Interface, p.NextHop) }
 
-func (t *Table) renew(p *Path, peer netip.AddrPort) {
+// unchanging is the watch of a path that needs no neighbour.
+var unchanging = host.NewWatch(new(atomic.Uint64))
+
+// renew returns a path that is up to date. p is the cached one, or nil.
+func (t *Table) renew(p *Path, peer netip.AddrPort, local netip.Addr) *Path {
 	if t.closed {
-		*p = Path{key: p.key, Err: os.ErrClosed}
-		return
+		return &Path{Peer: peer, Err: os.ErrClosed}
+	}
+	if p != nil && p.settled && t.stillHolds(p) {
+		return p
 	}
 	// Bad news is acted on only once every event so far is in: a send right
 	// after a link came up must not fail.
 	t.host.Sync()
-	if p.NoCarrier || p.route == (host.Watch{}) || !p.route.Holds() || !p.neighbour.Holds() {
-		if !t.epoch.Holds() {
-			t.newEpoch()
-		}
-		*p = Path{key: p.key, used: p.used, Interface: p.Interface, route: t.epoch, neighbour: t.epoch}
-		p.Err = t.find(p, peer)
-		p.settled = p.Err == nil && !p.NoCarrier && !p.Unresolved
+	switch {
+	case p == nil:
+		p = t.cache.spare()
+	case !p.NoCarrier && t.stillHolds(p):
+		return p
+	default:
+		t.cache.remove(p)
 	}
+	if !t.epoch.Holds() {
+		t.newEpoch()
+	}
+	dst := peer.Addr().WithZone("")
+	*p = Path{Peer: peer, Interface: p.Interface, route: t.epoch, neighbour: unchanging, reach: reach{
+		used: p.used, local: local, peers: netip.PrefixFrom(dst, dst.BitLen()), ports: t.ports.Alike(peer.Port()),
+	}}
+	p.Err = t.find(p, peer)
+	p.settled = p.Err == nil && !p.NoCarrier && !p.Unresolved
+	t.cache.add(p)
+	return p
+}
+
+func (t *Table) stillHolds(p *Path) bool {
+	return t.host.Extend(&p.route, p.peers) && p.neighbour.Holds()
 }
 
 func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
@@ -47,7 +70,7 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	if p.Scope, err = t.scope(peer.Addr()); err != nil {
 		return err
 	}
-	if p.Source, err = t.source(p.key.local, dst, p.Scope); err != nil {
+	if p.Source, err = t.source(p.local, dst, p.Scope); err != nil {
 		return err
 	}
 	src := p.Source
@@ -57,10 +80,11 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	if p.Scope != 0 {
 		p.Source = src // the control message with the one overrides the other too
 	}
-	route, err := t.host.Route(host.Flow{
+	flow := host.Flow{
 		Src: netip.AddrPortFrom(src, t.cfg.Local.Port()), Dst: netip.AddrPortFrom(dst, peer.Port()),
 		Link: p.Scope, Mark: t.cfg.Mark, TOS: t.cfg.TOS,
-	})
+	}
+	route, err := t.host.Route(flow)
 	var link *host.Link
 	if err == nil {
 		link, err = t.host.Link(route.Link)
@@ -73,6 +97,9 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU), link.MTU, 65535) - 28
 	} else {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU6), link.MTU, 65535+40) - 48
+	}
+	if !t.setReach(p, flow, route, link) {
+		return nil
 	}
 	var mac [6]byte
 	ttl := t.ttl(route, link)
@@ -95,11 +122,10 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 		return nil
 	}
 	p.Direct = t.fast[link.Index]
-	p.flow = packet.Flow{
+	t.format(p, packet.Flow{
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: ttl,
-		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: netip.AddrPortFrom(dst, 0),
-	}
-	t.format(p, peer.Port())
+		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
+	})
 	return nil
 }
 
@@ -168,7 +194,7 @@ func (t *Table) explain(err error, dst netip.Addr, p *Path) error {
 			continue
 		}
 		if link, _ := t.host.Link(index); link != nil && !link.Up {
-			return fmt.Errorf("%w, as %s's %w: run `ip link set %[2]s up`", err, link.Name, unix.ENETDOWN)
+			return fmt.Errorf("%w, as %s's %w: run `ip link set %s up`", err, advice.Printable(link.Name), unix.ENETDOWN, advice.Quote(link.Name))
 		}
 	}
 	if errors.Is(err, unix.ENETUNREACH) {

@@ -8,10 +8,12 @@ import (
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
-// capacity bounds a Table to about 6 MB.
-const capacity = 16384
+// crowd is the number of paths from which peers share them. That has the host list
+// its tables, which a client with a few peers is spared.
+const crowd = 32
 
 // Config describes the socket whose routes a Table holds.
 type Config struct {
@@ -36,7 +38,8 @@ type Config struct {
 	GroupTTL4, GroupTTL6 uint8
 }
 
-// Table is a bounded cache of paths. It has one user at a time.
+// Table is a bounded cache of paths. Peers behind one route and one gateway share
+// an entry, so their number does not matter. It has one user at a time.
 type Table struct {
 	cfg     Config
 	host    *host.Host
@@ -44,24 +47,16 @@ type Table struct {
 	closed  bool
 	ownZone int // the interface of cfg.Local's zone, which a new name does not change
 
-	paths map[key]*Path
-	clock []*Path // the same, for eviction
-	hand  int
+	cache cache
 	last  *Path
 
 	// What follows holds for one epoch of the host.
 	epoch    host.Watch
-	byPort   bool
+	ports    host.PortRules
 	settings host.Settings
 	zones    map[string]int
-	kinds    map[netip.Addr]uint8 // of source addresses
-}
-
-// key leaves out the port unless a rule looks at it, so that a client which
-// changes ports costs one entry.
-type key struct {
-	peer, local netip.Addr
-	port        uint16
+	kinds    map[netip.Addr]uint8  // of source addresses
+	spread   map[netip.Prefix]bool // blocks with several next hops
 }
 
 // Open returns a Table for the network namespace of the calling thread.
@@ -80,7 +75,7 @@ func Open(cfg Config) (*Table, error) {
 func (t *Table) Reset(cfg Config) {
 	*t = Table{
 		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
-		paths: map[key]*Path{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
+		last: new(Path), spread: map[netip.Prefix]bool{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
 	}
 	if zone := cfg.Local.Addr().Zone(); zone != "" {
 		if link, err := t.host.LinkByName(zone); err == nil {
@@ -118,7 +113,7 @@ func (t *Table) AddFastPath(index, maxFrame int) {
 
 // forgetRoutes makes every path stale, and leaves the host's other tables alone.
 func (t *Table) forgetRoutes() {
-	for _, p := range t.clock {
+	for _, p := range t.cache.clock {
 		p.settled, p.route = false, host.Watch{}
 	}
 }
@@ -126,55 +121,39 @@ func (t *Table) forgetRoutes() {
 // Lookup returns the path to peer from local, which may be zero. Neither is
 // IPv4-mapped. The Path is valid until the next Lookup.
 func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
-	k := key{peer: peer.Addr(), local: local}
-	if t.byPort {
-		k.port = peer.Port()
+	// This runs for every datagram of a server, so it avoids calls.
+	p, addr, port := t.last, packet.AddrOf(peer.Addr()), peer.Port()
+	if !addr.Within(p.first, p.last) || !p.takes(peer, local) {
+		p = t.cache.find(addr, peer, local, t.ports.Alike(port).First)
 	}
-	p := t.last
-	if p == nil || p.key != k {
-		if p = t.paths[k]; p != nil {
-			p.used = true
-		} else {
-			p = t.add(k)
-		}
+	if p == nil || !p.Current() {
+		p = t.renew(p, peer, local)
+	}
+	if t.last != p {
 		t.last = p
 	}
-	if !p.Current() {
-		t.renew(p, peer)
+	if p.Peer == peer {
+		return p
 	}
-	if p.Direct > 0 && p.flow.Dst.Port() != peer.Port() {
-		t.format(p, peer.Port())
+	if p.Peer = peer; p.shared {
+		p.countUse()
 	}
-	p.Peer = peer
-	return p
-}
-
-// add evicts by the clock algorithm. A new entry starts unused, so a flood of
-// one-time peers mostly replaces itself.
-func (t *Table) add(k key) *Path {
-	var p *Path
-	if len(t.clock) < capacity {
-		p = new(Path)
-		t.clock = append(t.clock, p)
-	} else {
-		for p = t.clock[t.hand]; p.used; p = t.clock[t.hand] {
-			p.used, t.hand = false, (t.hand+1)%capacity
-		}
-		t.hand = (t.hand + 1) % capacity
-		delete(t.paths, p.key)
+	if p.from.Addr().Is4() {
+		p.header.Aim4(addr, port)
+	} else if p.Direct > 0 {
+		p.header.Aim6(addr, port, p.labels.of(addr, port))
 	}
-	*p = Path{key: k}
-	t.paths[k] = p
 	return p
 }
 
 func (t *Table) newEpoch() {
 	t.epoch = host.NewWatch(&t.host.Epoch)
-	t.byPort = t.host.RoutesByPort()
+	t.ports = t.host.PortRules()
 	if !t.closed {
 		t.settings = t.host.Settings()
 	}
 	clear(t.zones)
 	t.zones[t.cfg.Local.Addr().Zone()] = t.ownZone
 	clear(t.kinds)
+	clear(t.spread)
 }

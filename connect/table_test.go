@@ -39,8 +39,8 @@ func TestAPeersPortsShareOneEntry(t *testing.T) {
 				t.Fatalf("the frame for port %d is %v", port, packet)
 			}
 		}
-		if len(table.paths) != 1 {
-			t.Fatalf("one address takes %d entries", len(table.paths))
+		if len(table.cache.clock) != 1 {
+			t.Fatalf("one address takes %d entries", len(table.cache.clock))
 		}
 	})
 }
@@ -53,12 +53,12 @@ func TestAFloodOfPeersEvictsNoBusyOne(t *testing.T) {
 	for i := range 3 * capacity {
 		addr = addr.Next()
 		table.Lookup(netip.AddrPortFrom(addr, 9), netip.Addr{})
-		if i%1000 == 0 && table.Lookup(busy, netip.Addr{}) != entry {
+		if i%1000 == 0 && (entry.Peer != busy || table.Lookup(busy, netip.Addr{}) != entry) {
 			t.Fatalf("the busy peer was evicted after %d others", i)
 		}
 	}
-	if len(table.paths) != capacity {
-		t.Fatalf("the table has %d entries, want %d", len(table.paths), capacity)
+	if len(table.cache.clock) != capacity {
+		t.Fatalf("the table has %d entries, want %d", len(table.cache.clock), capacity)
 	}
 }
 
@@ -66,7 +66,7 @@ func TestRenewingAPathAllocatesNothing(t *testing.T) {
 	table, p := open(t, nettest.IPv4)
 	peer := nettest.IPv4.Addr(p.B, 9)
 	renew := func() {
-		table.host.Epoch.Add(1)
+		table.host.Invalidate()
 		nettest.Check(t, table.Lookup(peer, netip.Addr{}).Err)
 	}
 	if n := testing.AllocsPerRun(100, renew); n > 0 {

@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"syscall"
 	"time"
@@ -120,7 +121,8 @@ func (h *Host) takeEvent(protocol, fd int) bool {
 		h.announce()
 	case lost:
 		h.addrs.version.Add(1)
-		h.portRules = true
+		h.portRules.each = true
+		h.prefixes.forget()
 		h.ask(func(w *work) { w.links, w.neighbours, w.rules = true, true, true })
 		h.announce()
 	default:
@@ -139,20 +141,26 @@ func (h *Host) routeEvent(m syscall.NetlinkMessage) {
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
 		h.neighbours.event(m)
 		return
+	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		h.announceFor(h.prefixes.routeEvent(m.Data, m.Header.Type == unix.RTM_DELROUTE))
+		return
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
 		h.links.event(m)
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		h.addrs.version.Add(1)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		h.portRules = true // until the reader knows better
+		h.portRules.each = true // until the reader knows better
+		h.prefixes.add(destination(m.Data))
 		h.ask(func(w *work) { w.rules = true })
 	}
 	h.announce()
 }
 
-func (h *Host) announce() {
+func (h *Host) announce() { h.announceFor(everywhere) }
+
+func (h *Host) announceFor(destinations netip.Prefix) {
 	h.Version.Add(1)
-	h.Invalidate()
+	h.invalidate(destinations)
 	select {
 	case h.events.announced <- struct{}{}:
 	default:

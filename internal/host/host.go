@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/vishvananda/netns"
 
@@ -31,6 +32,7 @@ type Host struct {
 	// Invalidated tells of that.
 	Epoch       atomic.Uint64
 	Invalidated notify.Signal
+	changes     changeLog
 	// Version grows with each change that the kernel announces, but for those of
 	// neighbours. Changed tells of that, once for a burst.
 	Version atomic.Uint64
@@ -45,7 +47,8 @@ type Host struct {
 	mu         sync.Mutex // guards the copy, and is never held while the kernel may wait
 	links      linkTable
 	neighbours neighbourTable
-	portRules  bool
+	portRules  PortRules
+	prefixes   prefixTable
 	protected  []netip.Prefix
 }
 
@@ -93,6 +96,7 @@ func find() (*Host, error) {
 		return h, ns.Close()
 	}
 	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable(), sysctls: openSysctls()}
+	h.prefixes.exceptions = map[netip.Addr]time.Time{}
 	if err := h.openSockets(); err != nil {
 		h.closeSockets()
 		return nil, errNoNetlink(err)
@@ -136,24 +140,6 @@ func (h *Host) Close() {
 		close(h.reader.stop) // the reader closes the sockets once the kernel has answered it
 	}
 }
-
-// Invalidate makes every cached route stale, for a change that no event tells of.
-func (h *Host) Invalidate() {
-	h.Epoch.Add(1)
-	h.Invalidated.Notify()
-}
-
-// Watch tells cheaply whether an answer still holds.
-type Watch struct {
-	counter *atomic.Uint64
-	seen    uint64
-}
-
-// NewWatch holds until counter changes.
-func NewWatch(counter *atomic.Uint64) Watch { return Watch{counter, counter.Load()} }
-
-// Holds reports that nothing has changed.
-func (w Watch) Holds() bool { return w.counter.Load() == w.seen }
 
 func toAddr(ip []byte) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)

@@ -36,7 +36,7 @@ type reader struct {
 
 // work is what the reader has been asked for.
 type work struct {
-	links, neighbours, rules, policies bool // whole tables
+	links, neighbours, rules, policies, prefixes bool // whole tables
 
 	oneLink map[int]bool
 	gone    map[int]*Life
@@ -126,6 +126,7 @@ func (h *Host) read() {
 			used := maps.Clone(h.links.used)
 			h.mu.Unlock()
 			_ = h.do(&work{oneLink: used})
+			h.agePrefixes()
 			h.Invalidate()
 		}
 	}
@@ -148,6 +149,10 @@ func (h *Host) do(w *work) (err error) {
 		if table.wanted {
 			err = errors.Join(err, table.load())
 		}
+	}
+	if w.prefixes {
+		h.loadPrefixes()
+		h.Invalidate() // so that peers begin to share routes
 	}
 	return err
 }
@@ -177,30 +182,6 @@ func (h *Host) dump(kind, header int, attrs ...nl.NetlinkRequestData) ([][]byte,
 		err = nil // the events of those changes are still to come
 	}
 	return messages, err
-}
-
-func (h *Host) loadRules() error {
-	rules, err := h.dump(unix.RTM_GETRULE, unix.SizeofRtMsg)
-	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) { // built without policy routing
-		err = nil
-	}
-	byPort := err != nil || slices.ContainsFunc(rules, func(r []byte) bool {
-		return attribute(r[unix.SizeofRtMsg:], unix.FRA_DPORT_RANGE) != nil
-	})
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if next := h.reader.next; next == nil || !next.rules {
-		h.portRules = byPort
-		h.Invalidate()
-	}
-	return err
-}
-
-// RoutesByPort reports whether a routing rule may look at the destination port.
-func (h *Host) RoutesByPort() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.portRules
 }
 
 func (h *Host) loadPolicies() error {

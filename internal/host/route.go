@@ -27,15 +27,41 @@ type Route struct {
 	Special bool
 }
 
+// Entry is the line of the routing table that a Flow matches. Its Route is that of
+// a destination without an exception, and has no Src.
+type Entry struct {
+	Route
+	Prefix  netip.Prefix
+	Gateway bool
+	// Multipath is set if there may be several next hops. The kernel chooses among
+	// them by a secret hash, so only it can tell a flow's.
+	Multipath bool
+}
+
+// Explains reports whether r is e's own, with no redirect and no learned path MTU.
+func (e Entry) Explains(r Route) bool {
+	e.Src = r.Src
+	return e.Route == r
+}
+
 // Route looks f up as the kernel would for a UDP socket. Its error is a bare
 // errno. The kernel answers without the RTNL lock.
 func (h *Host) Route(f Flow) (Route, error) {
+	e, err := h.lookUp(f, 0)
+	return e.Route, err
+}
+
+// Entry is Route that returns the table's line.
+func (h *Host) Entry(f Flow) (Entry, error) { return h.lookUp(f, unix.RTM_F_FIB_MATCH) }
+
+func (h *Host) lookUp(f Flow, flags uint32) (Entry, error) {
 	q := h.routes
 	q.Lock()
 	defer q.Unlock()
 	dst, src := f.Dst.Addr(), f.Src.Addr()
 	head := q.begin(unix.RTM_GETROUTE, 0, unix.SizeofRtMsg)
 	head[0], head[1], head[2], head[3] = family(dst.Is4()), byte(dst.BitLen()), byte(src.BitLen()), f.TOS&^3
+	native.PutUint32(head[8:], flags)
 	q.putAddr(unix.RTA_DST, dst)
 	if src.IsValid() {
 		q.putAddr(unix.RTA_SRC, src)
@@ -47,17 +73,17 @@ func (h *Host) Route(f Flow) (Route, error) {
 	q.put(unix.RTA_DPORT, []byte{byte(f.Dst.Port() >> 8), byte(f.Dst.Port())})
 	body, err := q.ask()
 	if err != nil {
-		return Route{}, err
+		return Entry{}, err
 	}
-	r := Route{Kind: body[7], NextHop: dst, Src: src}
+	r := Entry{Route: Route{Kind: body[7], NextHop: dst, Src: src}, Prefix: netip.PrefixFrom(dst, int(body[1])).Masked()}
 	for kind, value := range attributes(body[unix.SizeofRtMsg:]) {
 		switch kind {
 		case unix.RTA_OIF:
 			r.Link = int(native.Uint32(value))
 		case unix.RTA_GATEWAY:
-			r.NextHop = toAddr(value)
+			r.NextHop, r.Gateway = toAddr(value), true
 		case unix.RTA_VIA:
-			r.NextHop = toAddr(value[2:])
+			r.NextHop, r.Gateway = toAddr(value[2:]), true
 		case unix.RTA_PREFSRC:
 			if !src.IsValid() {
 				r.Src = toAddr(value)
@@ -68,12 +94,11 @@ func (h *Host) Route(f Flow) (Route, error) {
 			r.readMetrics(value)
 		}
 	}
+	// A line with several next hops names no link. Nor does one with a nexthop
+	// object, which may be a group, while net.ipv4.nexthop_compat_mode is off.
+	r.Multipath = r.Link == 0
 	return r, nil
 }
-
-// NewPathMTU follows an ICMP error that has changed the path MTU to an address,
-// which no event tells of.
-func (h *Host) NewPathMTU(netip.Addr) { h.Invalidate() }
 
 func (r *Route) readMetrics(metrics []byte) {
 	for kind, value := range attributes(metrics) {

@@ -13,11 +13,18 @@ type Settings struct {
 	// StatelessLabels is net.ipv6.flowlabel_state_ranges: automatic flow labels
 	// have their top bit set.
 	StatelessLabels bool
+	// HashPorts4 and HashPorts6 say that fib_multipath_hash_policy may make the
+	// choice of a next hop depend on ports.
+	HashPorts4, HashPorts6 bool
+	// CustomHash4 is IPv4's policy 3, under which the kernel hashes a question about a
+	// flow otherwise than it does the flow. Route then names any of the next hops.
+	CustomHash4 bool
+	HopLimit    uint8 // net.ipv6.conf.all.hop_limit
 }
 
 // sysctls keeps the files open, as that ties them to the namespace. Reading them
 // does not take the RTNL lock.
-type sysctls struct{ ttl, stateRanges sysctl }
+type sysctls struct{ ttl, hopLimit, stateRanges, hash4, hash6 sysctl }
 
 // sysctl is a descriptor, or -1.
 type sysctl int
@@ -30,7 +37,7 @@ func openSysctl(name string) sysctl {
 	return sysctl(fd)
 }
 
-// read returns the value, or else the kernel's default.
+// read returns the value, or otherwise if it cannot be read.
 func (s sysctl) read(otherwise int) int {
 	var buf [16]byte
 	n, _ := unix.Pread(int(s), buf[:], 0)
@@ -41,16 +48,27 @@ func (s sysctl) read(otherwise int) int {
 }
 
 func openSysctls() sysctls {
-	return sysctls{openSysctl("ipv4/ip_default_ttl"), openSysctl("ipv6/flowlabel_state_ranges")}
+	return sysctls{
+		ttl: openSysctl("ipv4/ip_default_ttl"), hopLimit: openSysctl("ipv6/conf/all/hop_limit"),
+		stateRanges: openSysctl("ipv6/flowlabel_state_ranges"),
+		hash4:       openSysctl("ipv4/fib_multipath_hash_policy"), hash6: openSysctl("ipv6/fib_multipath_hash_policy"),
+	}
 }
 
 func (s sysctls) close() {
-	_ = unix.Close(int(s.ttl))
-	_ = unix.Close(int(s.stateRanges))
+	for _, fd := range []sysctl{s.ttl, s.hopLimit, s.stateRanges, s.hash4, s.hash6} {
+		_ = unix.Close(int(fd))
+	}
 }
 
 // Settings reads the sysctls, whose changes nothing announces. Its caller holds
 // the Host open.
 func (h *Host) Settings() Settings {
-	return Settings{TTL: uint8(h.sysctls.ttl.read(64)), StatelessLabels: h.sysctls.stateRanges.read(0) != 0}
+	const layer4, custom = 1, 3
+	s := h.sysctls
+	hash4, hash6 := s.hash4.read(layer4), s.hash6.read(layer4)
+	return Settings{
+		TTL: uint8(s.ttl.read(64)), HopLimit: uint8(s.hopLimit.read(64)), StatelessLabels: s.stateRanges.read(0) != 0,
+		HashPorts4: hash4 == layer4, HashPorts6: hash6 == layer4 || hash6 >= custom, CustomHash4: hash4 >= custom,
+	}
 }

@@ -45,3 +45,19 @@ func BenchmarkParse(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkParseRun(b *testing.B) {
+	for _, name := range []string{"ipv4", "ipv6"} {
+		b.Run(name, func(b *testing.B) {
+			h, mem, descs, ms := NewHeader(flows[name]), make([]byte, 64*576), make([]Desc, 64), make([]Message, 64)
+			for i := range descs {
+				descs[i] = Desc{Addr: uint64(i * 576), Len: uint32(h.Put(mem[i*576:], random(64), 0))}
+			}
+			for n := 0; n < b.N; n += len(descs) {
+				if ParseRun(ms, mem, descs) != len(descs) {
+					b.Fatal("refused")
+				}
+			}
+		})
+	}
+}

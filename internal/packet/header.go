@@ -12,7 +12,6 @@ type Flow struct {
 	VLAN           uint16 // 0: untagged
 	Src, Dst       netip.AddrPort
 	TOS, TTL       uint8
-	Label          uint32 // IPv6's flow label, of 20 bits
 }
 
 // Header is a flow's preformatted Ethernet, IP and UDP header, in one cache
@@ -28,7 +27,6 @@ type Header struct{ raw [64]byte }
 const (
 	lenAt        = 63
 	dontFragment = 0x4000
-	labelMask    = 1<<20 - 1
 )
 
 // NewHeader formats f. IPv4 frames get DF and ID 0.
@@ -61,7 +59,7 @@ func NewHeader(f Flow) Header {
 		return h
 	}
 	binary.BigEndian.PutUint16(etherType, typeIPv6)
-	binary.BigEndian.PutUint32(ip, 6<<28|uint32(f.TOS)<<20|f.Label&labelMask)
+	binary.BigEndian.PutUint32(ip, 6<<28|uint32(f.TOS)<<20)
 	ip[6], ip[7] = protoUDP, f.TTL
 	copy(ip[8:], src[:])
 	copy(ip[24:], dst[:])

@@ -88,10 +88,33 @@ func agree(t *testing.T, frame []byte, trustUnfinished bool) bool {
 }
 
 func TestRunTakesEveryShortFrame(t *testing.T) {
-	const chunk, headers = 512, ethLen + ipv4Len + udpLen
+	t.Run("ipv4", func(t *testing.T) { takesEveryShortFrame(t, flows["ipv4"], ethLen+ipv4Len+udpLen) })
+	t.Run("ipv6", func(t *testing.T) { takesEveryShortFrame(t, flows["ipv6"], ethLen+ipv6Len+udpLen) })
+}
+
+func TestRunMixesFamiliesAndEndsWhereAZoneIsNeeded(t *testing.T) {
+	for _, zoned := range []Flow{flow("[fe80::1]:1", "[2001:db8::1]:2", 0), flow("[2001:db8::1]:1", "[ff02::1]:2", 0)} {
+		run := []Flow{flows["ipv6"], flows["ipv4"], flows["ipv4"], flows["ipv6"], flows["ipv6"], flows["ipv4"], zoned}
+		mem, descs, ms := make([]byte, 512*len(run)), []Desc{}, make([]Message, len(run))
+		for i, f := range run {
+			descs = append(descs, Desc{Addr: uint64(512 * i), Len: uint32(copy(mem[512*i:], serialize(t, f, random(i))))})
+		}
+		if n := ParseRun(ms, mem, descs); n != len(run)-1 {
+			t.Fatalf("took %d frames of %d", n, len(run))
+		}
+		for i, m := range ms[:len(run)-1] {
+			if m.Peer != run[i].Src || m.Local != run[i].Dst.Addr() || len(m.Data) != i {
+				t.Errorf("frame %d gives %+v", i, m)
+			}
+		}
+	}
+}
+
+func takesEveryShortFrame(t *testing.T, f Flow, headers int) {
+	const chunk = 512
 	mem, descs := random((runWindow+1)*chunk), []Desc{}
 	for size := range runWindow {
-		frame := serialize(t, flows["ipv4"], random(size))
+		frame := serialize(t, f, random(size))
 		descs = append(descs, Desc{Addr: uint64(size * chunk), Len: uint32(copy(mem[size*chunk:], frame))})
 	}
 	ms := make([]Message, runWindow)

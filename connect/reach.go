@@ -1,0 +1,85 @@
+package connect
+
+import (
+	"math/rand/v2"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/packet"
+)
+
+// sampling is about how often a shared path changes peers before the kernel is asked
+// about the one at hand. That finds busy peers with an IPv4 redirect, which the
+// kernel neither announces nor lists until the address is looked up.
+const sampling = 16384
+
+// reach says which lookups a Path answers, and where the cache has it.
+type reach struct {
+	shared bool // by more than one address
+	used   bool
+	cached bool
+	flow   bool // it is for one port, though no rule sets that apart
+	ports  host.PortRange
+	credit int32 // until the next sample
+	local  netip.Addr
+	next   *Path // in its bucket
+
+	first, last packet.Addr // of peers
+	peers       netip.Prefix
+}
+
+// takes reports whether p answers a lookup whose peer is within its addresses.
+func (p *Path) takes(peer netip.AddrPort, local netip.Addr) bool {
+	return p.local == local && p.ports.Contains(peer.Port()) && (p.shared || p.Peer.Addr() == peer.Addr())
+}
+
+func (p *Path) countUse() {
+	p.used = true
+	if p.credit--; p.credit == 0 {
+		p.settled, p.route = false, host.Watch{}
+	}
+}
+
+// setReach widens p from one address to a block, or narrows it to one port. It
+// reports whether route is sure to be the one that the flow takes.
+func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.Link) (sure bool) {
+	if route.Kind != unix.RTN_UNICAST {
+		return true
+	}
+	dst, block := flow.Dst.Addr(), p.peers
+	hashesPorts := dst.Is4() && t.settings.HashPorts4 || dst.Is6() && t.settings.HashPorts6
+	customHash := dst.Is4() && t.settings.CustomHash4
+	// Each peer on an Ethernet link has a MAC of its own.
+	onLink := link.Ethernet && route.NextHop == dst
+	if len(t.cache.clock) >= crowd && !onLink && p.Scope == 0 && !p.NoCarrier && !dst.IsMulticast() {
+		block = t.host.Block(dst)
+	}
+	if block.IsSingleIP() && !hashesPorts && !customHash {
+		return true
+	}
+	entry := host.Entry{Multipath: true}
+	if !t.spread[block] {
+		if found, err := t.host.Entry(flow); err == nil {
+			entry = found
+		}
+	}
+	switch {
+	case entry.Multipath:
+		if !block.IsSingleIP() && len(t.spread) < maxAddrsPerEpoch {
+			t.spread[block] = true
+		}
+		if hashesPorts {
+			p.flow, p.ports = true, host.PortRange{First: flow.Dst.Port(), Last: flow.Dst.Port()}
+		}
+		return !customHash
+	case block.IsSingleIP() || entry.Prefix.Bits() > block.Bits(): // its event is still to come
+	case !entry.Explains(route):
+		t.host.NewException(dst)
+	default:
+		p.shared, p.peers, p.credit = true, block, sampling/2+rand.Int32N(sampling)
+		t.host.Sync() // a rule that came meanwhile must not be taken to apply to all of the block
+	}
+	return true
+}
