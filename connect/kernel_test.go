@@ -164,7 +164,9 @@ func TestFlowsSplitAsTheKernelsDo(t *testing.T) {
 }
 
 func TestHopLimitsFollowTheHost(t *testing.T) {
+	t.Parallel()
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
+		t.Parallel()
 		w := newTwin(t, family, labelled, "route add default via GW1")
 		w.ip("route add " + w.block(256, 8) + " via GW1 hoplimit 5")
 		agree := func() {

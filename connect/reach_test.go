@@ -6,7 +6,9 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
@@ -113,7 +115,9 @@ func TestAChangeInvalidatesOnlyWhereItApplies(t *testing.T) {
 
 // A path MTU that another socket learns is announced by nothing.
 func TestAPathMTUStaysWithItsPeer(t *testing.T) {
+	t.Parallel()
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
+		t.Parallel()
 		r := nettest.Routed(t, testenv.Options{})
 		nettest.Check(t, r.RouterB.SetMTU(1300))
 		table := nettest.In(t, r.A.Host, func() (*Table, error) { return Open(Config{Local: family.Addr(r.A, 7)}) })
@@ -170,14 +174,33 @@ func (w *twin) redirect(sent gopacket.Packet, peer netip.Addr, gateway string) {
 	w.tap.Inject(buf.Bytes())
 }
 
+// changeRoutes makes 40 changes a second to a route that no peer takes.
+func (w *twin) changeRoutes() {
+	_, dst, _ := net.ParseCIDR(w.block(0xf000, 8))
+	route, h := &netlink.Route{Dst: dst, LinkIndex: w.pair.A.Index}, w.pair.A.Host.Netlink()
+	var changing sync.WaitGroup
+	w.Cleanup(changing.Wait)
+	changing.Go(func() {
+		for n := 0; w.Context().Err() == nil; n++ {
+			if err := []func(*netlink.Route) error{h.RouteAdd, h.RouteDel}[n%2](route); err != nil {
+				w.Error(err)
+			}
+			time.Sleep(time.Second / 40)
+		}
+	})
+}
+
 // BenchmarkPeers is a Lookup and a Put, but for "connected", which is the Put alone.
 func BenchmarkPeers(b *testing.B) {
 	for _, family := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
 		for _, c := range []struct {
-			name   string
-			peers  int
-			onLink bool
-		}{{"connected", 0, false}, {"1", 1, false}, {"1000", 1000, false}, {"65536", 65536, false}, {"1000-on-link", 1000, true}} {
+			name            string
+			peers           int
+			onLink, changes bool
+		}{
+			{name: "connected"}, {name: "1", peers: 1}, {name: "1000", peers: 1000}, {name: "1000-on-link", peers: 1000, onLink: true},
+			{name: "10000", peers: 10000}, {name: "10000-changes", peers: 10000, changes: true}, {name: "65536", peers: 65536},
+		} {
 			b.Run(fmt.Sprint(family, "/", c.name), func(b *testing.B) {
 				w := newTwin(b, family, labelled, "route add default via GW1")
 				if w.share(); c.onLink {
@@ -191,7 +214,9 @@ func BenchmarkPeers(b *testing.B) {
 						}))
 					}
 				}
-				w.host.Sync()
+				if w.host.Sync(); c.changes {
+					w.changeRoutes()
+				}
 				p, frame, payload, next := w.lookUp(0), make([]byte, 2048), make([]byte, 64), 0
 				for b.Loop() {
 					if len(peers) > 0 {
