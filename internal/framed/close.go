@@ -81,6 +81,7 @@ func (c *Conn) Abort() error {
 // messages whose completions already report them.
 func (c *Conn) release(abort bool) (err error) {
 	c.released = true
+	c.gone.Notify()
 	c.sync()
 	told := c.s.Leave(abort)
 	c.unlock()
@@ -89,16 +90,18 @@ func (c *Conn) release(abort bool) (err error) {
 	} else {
 		err = c.inner.Abort()
 	}
-	c.pump.signal()
-	<-c.pump.done
+	c.pump.await()
 	c.lock()
 	c.sync()
 	c.s.Released()
-	for _, t := range []*time.Timer{c.timer, c.pump.timer, c.reports.alarm} {
-		t.Stop()
-	}
+	c.timer.Stop()
+	c.reports.alarm.Stop()
 	c.readBy.Stop()
 	c.writeBy.Stop()
+	return captureError(err)
+}
+
+func captureError(err error) error {
 	if incomplete, ok := errors.AsType[capture.IncompleteError](err); ok {
 		return incomplete
 	}

@@ -2,7 +2,12 @@
 // protocol. Package session is the protocol's state machine. This package gives
 // it a lock, a timer and the network, and blocks the calls that have to wait.
 //
-// Locks are taken in the order Conn.mu, inner's locks, reports.mu.
+// A Conn has inner to itself, and its readers or its pump receive from it. Or a
+// Listener has accepted it: then all share one inner, and the Listener's goroutine
+// receives for them.
+//
+// Locks are taken in the order Conn.mu or Listener.doorMu, inner's locks,
+// Listener.mu, reports.mu.
 package framed
 
 import (
@@ -21,6 +26,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 const (
@@ -34,6 +40,7 @@ const (
 type Options struct {
 	Pack           bool
 	ConfirmTimeout time.Duration
+	KeepAlive      time.Duration
 }
 
 // Conn is a framed carrier.
@@ -43,6 +50,7 @@ type Conn struct {
 	reports     reports
 	epoch       time.Time
 	pump        pump
+	gone        notify.Signal // at the release
 
 	mu       sync.Mutex // guards the rest, and is never held during a wait
 	s        *session.Session
@@ -69,15 +77,7 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 	if err := cmp.Or(unicast(o.Peer), unicast(o.Local)); err != nil {
 		return nil, err
 	}
-	c := &Conn{completions: cq.New(o.Completions), epoch: time.Now(), timerAt: session.Never}
-	c.readable.L, c.progress.L = &c.mu, &c.mu
-	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
-	c.readBy.OnPass, c.writeBy.OnPass = c.syncNow, c.syncNow
-	cfg := session.Config{
-		Link: &c.link, Completions: c.completions, Now: c.now,
-		ConfirmTimeout: cmp.Or(f.ConfirmTimeout, defaultConfirmTimeout), MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay),
-		Pack: f.Pack, DontFragment: o.DontFragment, Backlog: o.RxRing * frameSize,
-	}
+	c, cfg := newConn(&o, f)
 	_, _ = rand.Read(cfg.Seed[:]) // never fails
 	c.s = session.New(cfg)
 
@@ -95,6 +95,20 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 	}
 	c.startPump()
 	return c, nil
+}
+
+// newConn returns a Conn that has no session or inner yet, and the session's Config.
+func newConn(o *carrier.Options, f Options) (*Conn, session.Config) {
+	c := &Conn{completions: cq.New(o.Completions), epoch: time.Now(), timerAt: session.Never}
+	c.readable.L, c.progress.L = &c.mu, &c.mu
+	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
+	c.readBy.OnPass, c.writeBy.OnPass = c.syncNow, c.syncNow
+	return c, session.Config{
+		Link: &c.link, Completions: c.completions, Now: c.now,
+		ConfirmTimeout: cmp.Or(f.ConfirmTimeout, defaultConfirmTimeout), MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay),
+		Pack: f.Pack, DontFragment: o.DontFragment, Backlog: o.RxRing * frameSize,
+		KeepAlive: f.KeepAlive, TryRuns: !o.RequireXDP,
+	}
 }
 
 func unicast(a netip.AddrPort) error {
@@ -145,6 +159,29 @@ func (c *Conn) connect(ctx context.Context, peer netip.AddrPort) error {
 		c.startHandshake()
 	}
 	return err
+}
+
+// connectNow is connect without inner's wait for the next hop, which the handshake
+// makes up for: no message leaves before the peer has answered.
+func (c *Conn) connectNow(peer netip.AddrPort) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	return c.connect(untilConnected{ctx, cancel, c.inner}, peer)
+}
+
+// untilConnected is a context that ends once inner has its peer. Ending sooner
+// would fail the Connect.
+type untilConnected struct {
+	context.Context
+	cancel func()
+	inner  carrier.Carrier
+}
+
+func (u untilConnected) Err() error {
+	if _, peer := u.inner.Addrs(); peer.IsValid() {
+		u.cancel()
+	}
+	return u.Context.Err()
 }
 
 func (c *Conn) Completions() *cq.Queue { return c.completions }

@@ -1,6 +1,10 @@
 package framed
 
-import "time"
+import (
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/carrier"
+)
 
 // readerPause is how often the pump checks for readers. It takes over receiving
 // after a whole period in which the application has not read.
@@ -24,6 +28,15 @@ func (p *pump) signal() {
 	}
 }
 
+// await returns once the pump of a released Conn, if it has one, has ended.
+func (p *pump) await() {
+	if p.done != nil {
+		p.signal()
+		<-p.done
+		p.timer.Stop()
+	}
+}
+
 func (c *Conn) startPump() {
 	p := &c.pump
 	p.wake, p.done, p.timer = make(chan struct{}, 1), make(chan struct{}), stoppedTimer(p.signal)
@@ -42,10 +55,10 @@ func (c *Conn) runPump() bool {
 	c.lock()
 	defer c.unlock()
 	idle := c.pump.immediate || !c.turn.used
-	c.pump.watching, c.pump.immediate, c.turn.used = false, false, false
-	for idle && c.turn.holder == nobody && c.turn.waiting == 0 && !c.released {
+	c.pump.watching, c.pump.immediate, c.turn.used, c.turn.polled = false, false, false, false
+	for idle && c.turn.holder == nobody && c.turn.waiting == 0 && !c.turn.polled && !c.released {
 		c.sync()
-		idle = c.pull(thePump)
+		_, idle = c.pull(thePump, carrier.Carrier.Receive)
 	}
 	if c.turn.holder == nobody {
 		// A reader that holds the turn sets the timer when it gives the turn up. So

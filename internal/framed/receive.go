@@ -9,11 +9,13 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
-	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // pullBatch is how many packets one turn takes from inner.
 const pullBatch = 64
+
+// tryPulls bounds the batches without a message that one TryReceive takes.
+const tryPulls = 4
 
 type holder uint8
 
@@ -21,6 +23,7 @@ const (
 	nobody holder = iota
 	aReader
 	thePump
+	theListener // for good
 )
 
 // turn is the right to receive from inner. A reader takes it whenever it is
@@ -30,6 +33,7 @@ type turn struct {
 	waiting     int  // how many readers wait for the holder to finish
 	interrupted bool // inner's read deadline is set, to wake aReader
 	used        bool // a reader has held it since the pump last checked
+	polled      bool // since then, TryReceive has found it taken
 }
 
 // loan is a session.Batch as a carrier.Loan.
@@ -64,15 +68,39 @@ func (c *Conn) Receive(limit int) (carrier.Loan, error) {
 	return c.take(limit)
 }
 
-// TryReceive leaves the network to the pump, which receives while no reader waits.
 func (c *Conn) TryReceive(limit int) (carrier.Loan, error) {
 	c.lock()
 	defer c.unlock()
-	if c.sync(); !c.readDone() {
+	if !c.readDone() {
 		c.s.Flush()
+		c.poll()
+	}
+	if !c.readDone() {
 		return nil, nil
 	}
 	return c.take(limit)
+}
+
+// poll gives the session what inner has. If the pump is receiving, that does so,
+// and leaves the turn to the next poll after its batch.
+func (c *Conn) poll() {
+	for range tryPulls {
+		if c.turn.holder != nobody {
+			c.turn.used, c.turn.polled = true, true
+			return
+		}
+		if got := c.pullAsReader(carrier.Carrier.TryReceive); !got || c.readDone() {
+			return
+		}
+	}
+}
+
+func (c *Conn) pullAsReader(how receiveFunc) (got bool) {
+	got, _ = c.pull(aReader, how)
+	c.turn.used = true
+	c.watchReaders()
+	c.sync()
+	return got
 }
 
 func (c *Conn) take(limit int) (carrier.Loan, error) {
@@ -97,10 +125,7 @@ func (c *Conn) readDone() bool { return c.closed || c.readBy.Passed() || c.s.Rea
 func (c *Conn) awaitRead() {
 	for c.sync(); !c.readDone(); {
 		if c.turn.holder == nobody {
-			c.pull(aReader)
-			c.turn.used = true
-			c.watchReaders()
-			c.sync()
+			c.pullAsReader(carrier.Carrier.Receive)
 			continue
 		}
 		c.turn.waiting++
@@ -120,12 +145,15 @@ func (c *Conn) wakeReaders() {
 	}
 }
 
-// pull waits, without the lock, for a batch from inner and gives it to the
-// session. It reports whether inner is healthy.
-func (c *Conn) pull(who holder) bool {
+// receiveFunc is Receive or TryReceive.
+type receiveFunc func(inner carrier.Carrier, limit int) (carrier.Loan, error)
+
+// pull takes a batch from inner, without the lock, and gives it to the session.
+// It reports whether there was one, and whether inner is healthy.
+func (c *Conn) pull(who holder, how receiveFunc) (got, healthy bool) {
 	c.turn.holder = who
 	c.mu.Unlock()
-	batch, err := c.inner.Receive(pullBatch)
+	batch, err := how(c.inner, pullBatch)
 	c.lock()
 	c.turn.holder = nobody
 	if c.turn.interrupted {
@@ -135,7 +163,7 @@ func (c *Conn) pull(who holder) bool {
 	if err != nil {
 		// The session learns of ICMP errors from inner's reports, not from here.
 		errno, _ := errors.AsType[syscall.Errno](err)
-		healthy := errors.Is(err, os.ErrDeadlineExceeded) || udp.IsICMP(errno)
+		healthy = errors.Is(err, os.ErrDeadlineExceeded) || isICMP(errno)
 		if errors.Is(err, syscall.ENODEV) {
 			c.sync()
 			c.s.LinkGone(err)
@@ -143,7 +171,10 @@ func (c *Conn) pull(who holder) bool {
 		} else if !healthy {
 			c.s.LinkError(err)
 		}
-		return healthy
+		return false, healthy
+	}
+	if batch == nil {
+		return false, true
 	}
 	defer batch.Return()
 	// A listener must not adopt one peer while Connect fixes another.
@@ -153,7 +184,7 @@ func (c *Conn) pull(who holder) bool {
 			c.s.Input(&ms[i], kernel)
 		}
 	}
-	return true
+	return true, true
 }
 
 // hintedTimeout is os.ErrDeadlineExceeded with the likely reason.

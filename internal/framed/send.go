@@ -1,7 +1,6 @@
 package framed
 
 import (
-	"context"
 	"errors"
 	"net"
 	"os"
@@ -38,10 +37,16 @@ func (c *Conn) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint64, e
 	c.mu.Lock()
 	defer c.unlock()
 	for c.connecting {
+		switch {
+		case c.writeBy.Passed():
+			return 0, os.ErrDeadlineExceeded
+		case flags&carrier.DontWait != 0:
+			return 0, cq.ErrAgain
+		}
 		c.progress.Wait()
 	}
-	if to.Peer.IsValid() && !c.s.IsPeer(to.Peer) {
-		if err := c.connect(context.Background(), to.Peer); err != nil {
+	if to.Peer.IsValid() && !c.s.IsPeer(to.Peer) && !c.writeBy.Passed() {
+		if err := c.connectNow(to.Peer); err != nil {
 			return 0, err
 		}
 	}

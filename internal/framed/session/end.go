@@ -21,7 +21,7 @@ const (
 
 // ending is the end of the stream that this session sends.
 type ending struct {
-	begun               bool
+	begun, saidClose    bool
 	next, pause, giveUp time.Duration // giveUp is Never unless an EndAck is awaited
 	unacked             error         // why no EndAck came
 	failure             error         // the error of the first message to fail after CloseWrite
@@ -191,7 +191,7 @@ func (s *Session) fail(why error) {
 
 // stop ends all sending for good.
 func (s *Session) stop(why error) {
-	s.state, s.fault, s.pending, s.handshake.next = over, why, nil, Never
+	s.state, s.fault, s.pending, s.handshake.next, s.alive.next = over, why, nil, Never, Never
 	s.failQueued(why)
 	s.stopEnd(nil)
 	for i, l := range s.acks {
@@ -201,7 +201,7 @@ func (s *Session) stop(why error) {
 
 // Leave tells the peer that this end closes, or aborts, and fails the messages
 // that the link does not have. It reports whether it sent anything. Only
-// Transmitted, Return, Released, TakeFailure and Stats may follow.
+// Transmitted, Return, Released, Farewell, TakeFailure and Stats may follow.
 func (s *Session) Leave(abort bool) (told bool) {
 	// A peer that has received the Echo may already consider itself connected.
 	told = s.state == established || s.state == echoing
@@ -215,6 +215,7 @@ func (s *Session) Leave(abort bool) (told bool) {
 		if abort {
 			notice = wire.Header{Type: wire.Reset, ID: s.id}
 		}
+		s.end.saidClose = !abort
 		s.scratch = notice.Append(s.scratch[:0])
 		for range notices {
 			s.sendControl(s.peer)
@@ -229,15 +230,19 @@ func (s *Session) Leave(abort bool) (told bool) {
 	s.endStream()
 	s.abandonRequests(cq.ErrUnconfirmed)
 	s.stats.Lost += uint64(s.in.unread)
-	s.in = inbox{lent: s.in.lent}
+	s.in, s.trimming = inbox{lent: s.in.lent}, trimming{next: Never}
 	return told
 }
 
-// Released says that the link will report nothing more, and closes the
-// completion queue.
-func (s *Session) Released() {
+// NoMoreReports says that the link will not report on the packets that it has.
+func (s *Session) NoMoreReports() {
 	for s.flights.len() > 0 {
 		s.Transmitted(s.flights.first().id, cq.ErrUnconfirmed, false)
 	}
+}
+
+// Released is NoMoreReports that also closes the completion queue.
+func (s *Session) Released() {
+	s.NoMoreReports()
 	s.cfg.Completions.Close()
 }

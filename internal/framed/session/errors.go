@@ -27,7 +27,8 @@ var (
 
 	errSilent = advice.New("no framed peer has answered: check that it runs, and that it sets Framed too",
 		syscall.ETIMEDOUT)
-	errBusy = advice.New("the framed endpoint at that address already has a peer: it takes only one, so open another there",
+	errBusy = advice.New("the framed endpoint at that address already has a peer, or its listener is full or closed: "+
+		"try later, or serve several peers there with ListenFramed",
 		syscall.ETIMEDOUT, syscall.ECONNREFUSED)
 
 	errEndUnconfirmed = advice.New("the peer did not acknowledge the end of the stream in time: it may be gone",
@@ -44,6 +45,15 @@ func versionError(theirs uint8) error {
 func unreachableError(cause error) error {
 	return advice.New(fmt.Sprintf("no framed peer has answered (%v): check its address, and that it runs", cause),
 		syscall.ETIMEDOUT, cause)
+}
+
+// deadPeerError takes what the network said about the questions, which may be nil.
+func deadPeerError(icmp error) error {
+	const text = "the peer has stopped answering%s: check that it runs and can be reached, and connect again"
+	if icmp == nil {
+		return advice.New(fmt.Sprintf(text, ""), syscall.ETIMEDOUT)
+	}
+	return advice.New(fmt.Sprintf(text, " ("+icmp.Error()+")"), syscall.ETIMEDOUT, icmp)
 }
 
 func isAgain(err error) bool { return err != nil && errors.Is(err, cq.ErrAgain) }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/binary"
 	"net/netip"
 	"time"
 
@@ -23,9 +22,7 @@ type handshake struct {
 	// that a full outbox fails its oldest packet instead of blocking the sender.
 	overdue bool
 	doneAt  time.Duration
-	// replyAt is the state of mayReply's rate limit.
-	replyAt time.Duration
-	sum     []byte
+	replies replyLimit
 }
 
 // Connect makes a listening session call peer.
@@ -66,22 +63,14 @@ func (s *Session) expediteHandshake(now time.Duration) {
 	}
 }
 
-func (s *Session) sendHandshakePacket(t wire.Type, id uint32, cookie uint64, to carrier.Dest) {
-	s.scratch = wire.AppendHandshake(s.scratch[:0], t, id, s.id, cookie)
-	s.sendControl(to)
+func (s *Session) sendHandshakePacket(t wire.Type, id uint32, cookie uint64, to carrier.Dest) (noRoom bool) {
+	s.scratch = appendHandshake(s.scratch[:0], t, id, s.id, cookie)
+	return s.sendControl(to)
 }
 
-// cookieFor lets a listener recognise a caller without remembering it.
 func (s *Session) cookieFor(addr netip.AddrPort, id uint32) uint64 {
-	ip := addr.Addr().As16()
-	b := s.handshake.sum[:0]
-	b = append(b, ip[:]...)
-	b = binary.BigEndian.AppendUint16(b, addr.Port())
-	b = binary.BigEndian.AppendUint32(b, id)
-	s.mac.Reset()
-	s.mac.Write(b)
-	s.handshake.sum = s.mac.Sum(b[:0])
-	return binary.BigEndian.Uint64(s.handshake.sum)
+	cookie, _ := s.signer.sign(addr, id)
+	return cookie
 }
 
 // onCall handles Hello, and an Echo for this end's ID. It reports whether the
@@ -119,6 +108,7 @@ func (s *Session) onCall(p *wire.Packet, from carrier.Dest) bool {
 		s.peer = from
 	}
 	s.sendHandshakePacket(wire.Welcome, caller, 0, s.peer)
+	s.features = p.Features()
 	s.establish(caller, from.Local)
 	return true
 }
@@ -132,6 +122,7 @@ func (s *Session) onAnswer(p *wire.Packet, local netip.Addr) bool {
 		s.handshake.obstacle = errBusy
 	case p.Type == wire.Cookie && s.state == calling:
 		s.peerID, s.handshake.cookie, s.handshake.obstacle = p.Source(), p.Cookie(), nil
+		s.features = p.Features()
 		s.enter(echoing)
 	case s.state == calling || p.Source() != s.peerID:
 		return false
@@ -153,7 +144,8 @@ func (s *Session) establish(peerID uint32, local netip.Addr) {
 	now := s.cfg.Now()
 	s.state, s.peerID, s.in.local, s.pending = established, peerID, local, nil
 	s.handshake.next, s.handshake.doneAt, s.handshake.obstacle = Never, now, nil
-	s.seen.words = make([]uint64, windowWords)
+	s.seen = newWindow()
+	s.watchPeer(now)
 	s.drain()
 	if s.end.begun {
 		s.beginEnd(now)
@@ -181,14 +173,4 @@ func (s *Session) Hint() error {
 	}
 }
 
-// mayReply limits the answers to packets from outside the connection to a thousand
-// a second, in bursts of 16.
-func (s *Session) mayReply() bool {
-	const each, burst = time.Millisecond, 16
-	now := s.cfg.Now()
-	if s.handshake.replyAt >= now+burst*each {
-		return false
-	}
-	s.handshake.replyAt = max(s.handshake.replyAt, now) + each
-	return true
-}
+func (s *Session) mayReply() bool { return s.handshake.replies.allow(s.cfg.Now()) }

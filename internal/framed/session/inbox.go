@@ -2,18 +2,25 @@ package session
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"net/netip"
 
+	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
 
 const (
-	chunkSize = 128 << 10 // holds the longest datagram
-	minChunks = 32
+	chunkSize  = 128 << 10 // holds the longest datagram
+	minBacklog = 4 << 20
+	// bytesPerMessage sizes the first batch by the first chunk.
+	bytesPerMessage = 2048
 	// recordSize precedes each body in a chunk: seq, length, type, and marks.
+	// With timeMark, the time of arrival follows.
 	recordSize = 8 + 2 + 1 + 1
 	ecnMask    = 3
 	kernelMark = 4
+	timeMark   = 8
+	timeSize   = 8
 )
 
 // chunk holds received packets back to back.
@@ -27,12 +34,13 @@ type chunk struct {
 // application that holds a batch for long does not hold the link's receive ring,
 // which control packets need too.
 type inbox struct {
-	chunks    queue[*chunk]
-	spare     pool[*chunk]
-	maxChunks int
-	unread    int // messages
-	local     netip.Addr
-	current   cursor
+	chunks     queue[*chunk]
+	spare      pool[*chunk]
+	held, most int // the bytes of chunks, and their limit
+	smallest   int // the size of the first chunk
+	unread     int // messages
+	local      netip.Addr
+	current    cursor
 
 	batches      pool[*Batch]
 	lent         int    // batches taken and not yet returned
@@ -41,44 +49,66 @@ type inbox struct {
 
 // cursor is what is left of the packet being read, which is in the first chunk.
 type cursor struct {
-	body  []byte
-	seq   uint64
-	kind  wire.Type
-	marks uint8
-	more  bool
+	body    []byte
+	seq     uint64
+	arrived int64
+	kind    wire.Type
+	marks   uint8
+	more    bool
 }
 
-// put reports whether there was room.
-func (in *inbox) put(p *wire.Packet, ecn uint8, kernel bool) bool {
-	if in.chunks.len() == 0 || len((*in.chunks.last()).buf)+recordSize+len(p.Body) > chunkSize {
-		if in.chunks.len() == in.maxChunks {
-			return false
-		}
-		c := in.spare.get()
-		if c == nil {
-			c = &chunk{buf: make([]byte, 0, chunkSize)}
-		}
-		c.users = 1
-		in.chunks.push(c)
-	}
-	marks := ecn & ecnMask
+// put reports whether there was room for p, which came in m.
+func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
+	size, marks := recordSize+len(p.Body), m.ECN&ecnMask
 	if kernel {
 		marks |= kernelMark
+	}
+	if m.Time != 0 {
+		size, marks = size+timeSize, marks|timeMark
+	}
+	if (in.chunks.len() == 0 || (*in.chunks.last()).room() < size) && !in.addChunk(size) {
+		return false
 	}
 	c := *in.chunks.last()
 	b := binary.NativeEndian.AppendUint64(c.buf, p.Word)
 	b = binary.NativeEndian.AppendUint16(b, uint16(len(p.Body)))
-	c.buf = append(append(b, byte(p.Type), marks), p.Body...)
+	b = append(b, byte(p.Type), marks)
+	if m.Time != 0 {
+		b = binary.NativeEndian.AppendUint64(b, uint64(m.Time))
+	}
+	c.buf = append(b, p.Body...)
 	in.unread += p.Count
+	return true
+}
+
+func (c *chunk) room() int { return cap(c.buf) - len(c.buf) }
+
+// addChunk doubles the inbox, up to chunkSize at a time, and reports whether it may.
+func (in *inbox) addChunk(need int) bool {
+	if in.held >= in.most {
+		return false
+	}
+	size := min(chunkSize, max(in.smallest, in.held, 1<<bits.Len(uint(need))))
+	c := in.spare.get()
+	if c == nil || cap(c.buf) < size {
+		c = &chunk{buf: make([]byte, 0, size)}
+	}
+	c.users = 1
+	in.chunks.push(c)
+	in.held += cap(c.buf)
 	return true
 }
 
 // advance makes sure that the cursor has a message, if c has one left.
 func (in *inbox) advance(c *chunk) bool {
-	if !in.current.more && c.read < len(c.buf) {
-		b := c.buf[c.read:]
-		end := recordSize + int(binary.NativeEndian.Uint16(b[8:]))
-		in.current = cursor{b[recordSize:end], binary.NativeEndian.Uint64(b), wire.Type(b[10]), b[11], true}
+	if cur := &in.current; !cur.more && c.read < len(c.buf) {
+		b, start := c.buf[c.read:], recordSize
+		*cur = cursor{seq: binary.NativeEndian.Uint64(b), kind: wire.Type(b[10]), marks: b[11], more: true}
+		if cur.marks&timeMark != 0 {
+			cur.arrived, start = int64(binary.NativeEndian.Uint64(b[start:])), start+timeSize
+		}
+		end := start + int(binary.NativeEndian.Uint16(b[8:]))
+		cur.body = b[start:end]
 		c.read += end
 	}
 	return in.current.more

@@ -19,6 +19,8 @@ func (s *Session) Input(m *carrier.Message, kernel bool) {
 	}
 	if err != nil || !s.dispatch(&p, m, kernel) {
 		s.stats.Stray++
+	} else if s.alive.next != Never && p.Type != wire.Busy { // a peer that has given up says Busy
+		s.alive.heard(s.cfg.Now())
 	}
 }
 
@@ -48,7 +50,7 @@ func (s *Session) dispatch(p *wire.Packet, m *carrier.Message, kernel bool) bool
 		return false // never established
 	}
 	if p.Type.IsData() {
-		return s.onData(p, m.ECN, kernel)
+		return s.onData(p, m, kernel)
 	}
 	return s.onControl(p)
 }
@@ -126,7 +128,7 @@ func (s *Session) absorbICMP(err error) bool {
 	case !isUnreachable(err):
 		return false
 	case s.state == established:
-		return s.handshake.repeated && s.cfg.Now() < s.handshake.doneAt+staleICMP
+		return s.alive.absorb(err, s.stats.Accepted) || s.handshake.repeated && s.cfg.Now() < s.handshake.doneAt+staleICMP
 	case s.state != over:
 		s.handshake.obstacle = unreachableError(err)
 	}

@@ -89,6 +89,7 @@ func (s *Session) Transmitted(id uint64, err error, kernel bool) {
 	}
 	if err == nil && kernel {
 		s.stats.KernelSent += uint64(f.count)
+		s.padding.pays = true
 	}
 	s.settle(f.first, f.count, err)
 }

@@ -27,6 +27,13 @@ func (q *queue[T]) pop() {
 // truncate keeps the first n items.
 func (q *queue[T]) truncate(n int) { q.items = q.items[:q.head+n] }
 
+// trim frees the memory of an empty queue.
+func (q *queue[T]) trim() {
+	if q.len() == 0 {
+		*q = queue[T]{}
+	}
+}
+
 // pool keeps things for reuse, the most recently used on top.
 type pool[T any] []T
 

@@ -23,7 +23,7 @@ type Batch struct {
 	delivered uint64
 }
 
-func (s *Session) onData(p *wire.Packet, ecn uint8, kernel bool) bool {
+func (s *Session) onData(p *wire.Packet, m *carrier.Message, kernel bool) bool {
 	first, end := p.Word, p.Word+uint64(p.Count)
 	e := &s.peerEnd
 	switch {
@@ -31,7 +31,7 @@ func (s *Session) onData(p *wire.Packet, ecn uint8, kernel bool) bool {
 		return false
 	case e.ended || first < s.seen.floor() || s.seen.anySeen(first, end):
 		s.stats.Dropped += uint64(p.Count)
-	case !s.in.put(p, ecn, kernel):
+	case !s.in.put(p, m, kernel):
 		s.stats.Dropped += uint64(p.Count)
 		s.seen.advance(end - 1)
 	default:
@@ -75,6 +75,7 @@ func (s *Session) Take(limit int) (*Batch, error) {
 	c.users++
 	if !in.current.more && c.read == len(c.buf) {
 		in.chunks.pop()
+		in.held -= cap(c.buf)
 		in.release(c)
 	}
 	in.unread -= n
@@ -92,7 +93,7 @@ func (s *Session) newBatch(n int) *Batch {
 	}
 	if cap(b.Messages) < n {
 		blank := []carrier.Message{{Peer: s.peer.Peer, Local: s.in.local}}
-		b.Messages = slices.Clip(slices.Repeat(blank, max(n, 64)))
+		b.Messages = slices.Clip(slices.Repeat(blank, max(n, 2*cap(b.Messages), s.in.smallest/bytesPerMessage)))
 	}
 	b.Messages = b.Messages[:n]
 	return b
@@ -120,10 +121,10 @@ func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
 
 // fill points ms at the messages of r, which begins at the cursor.
 func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
-	body, seq, ecn := c.body, c.seq, c.marks&ecnMask
+	body, seq, ecn, arrived := c.body, c.seq, c.marks&ecnMask, c.arrived
 	for i := range ms {
 		m := &ms[i]
-		m.Data, m.Seq, m.ECN = r.Message(body, i), seq+uint64(i), ecn
+		m.Data, m.Seq, m.ECN, m.Time = r.Message(body, i), seq+uint64(i), ecn, arrived
 	}
 }
 
@@ -149,6 +150,7 @@ func (s *Session) Return(b *Batch) {
 	s.in.release(b.chunk)
 	b.chunk, b.delivered = nil, 0
 	s.in.batches.put(b)
+	s.trimLater()
 	s.ackIfIdle()
 }
 
@@ -171,5 +173,5 @@ func (s *Session) lost() uint64 {
 	if s.peerEnd.ended {
 		return max(s.peerEnd.total, s.seen.highest) - s.seen.admitted
 	}
-	return s.seen.missed()
+	return s.seen.missed
 }

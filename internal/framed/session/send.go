@@ -193,6 +193,7 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	o := &s.out
 	pk := packet{buf: o.spare.get()[:0], first: s.stats.Accepted + 1, kind: wire.Packed, ecn: ecn}
 	pk.buf = append(pk.buf, make([]byte, wire.HeaderSize)...)
+	s.trimLater()
 	level := wireLevel(flags)
 	if s.cfg.Pack && flags&carrier.More != 0 && o.packable(wire.HeaderSize, p) {
 		o.packets.push(pk)
@@ -242,6 +243,8 @@ func (s *Session) Flush() {
 			fresh[i].dueAt = now
 		}
 		s.expediteHandshake(now)
+	} else if len(fresh) > 2 && s.cfg.Pack {
+		s.pad(fresh)
 	}
 	s.drain()
 }

@@ -4,9 +4,6 @@
 package session
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"hash"
 	"math"
 	"math/rand/v2"
 	"net/netip"
@@ -27,7 +24,7 @@ type Link interface {
 	PayloadLimit(to netip.AddrPort) int
 }
 
-// Config describes a session. Only Pack, DontFragment and Backlog may be zero.
+// Config describes a session. The fields from Pack on may be zero.
 type Config struct {
 	Link        Link
 	Completions *cq.Queue
@@ -42,6 +39,12 @@ type Config struct {
 	Pack, DontFragment bool
 	// Backlog is how many bytes may wait unread, if that is more than 4 MiB.
 	Backlog int
+	// KeepAlive, if positive, is how long the peer may be silent before it is asked
+	// for a sign of life.
+	KeepAlive time.Duration
+	// TryRuns says that a link that has rings may still give a run of equal-sized
+	// packets to its kernel socket.
+	TryRuns bool
 }
 
 // Never is the Deadline of a session that has no timer running.
@@ -60,20 +63,24 @@ const (
 // Session is not safe for concurrent use.
 type Session struct {
 	cfg    Config
-	random *rand.ChaCha8
-	mac    hash.Hash
+	random *rand.ChaCha8 // nil in an accepted session, as is signer
+	signer *signer
 
 	state      state
 	fault      error
 	id, peerID uint32
 	peer       carrier.Dest
-	pending    error // for the next read or Write, as a socket keeps an ICMP error
+	features   wire.Features // the peer's
+	pending    error         // for the next read or Write, as a socket keeps an ICMP error
 
 	handshake handshake
 	out       outbox
 	flights   queue[flight]
 	requests  requests
 	end       ending
+	padding   padding
+	alive     liveness
+	trimming  trimming
 
 	in       inbox
 	seen     window
@@ -87,12 +94,17 @@ type Session struct {
 
 // New returns a session that listens.
 func New(cfg Config) *Session {
-	s := &Session{cfg: cfg, random: rand.NewChaCha8(cfg.Seed)}
-	var key [32]byte
-	_, _ = s.random.Read(key[:]) // never fails
-	s.mac = hmac.New(sha256.New, key[:])
+	s := blank(cfg)
+	s.random = rand.NewChaCha8(cfg.Seed)
+	s.signer = newSigner(s.random)
 	s.newID()
-	s.in.maxChunks = max(minChunks, cfg.Backlog/chunkSize)
+	return s
+}
+
+func blank(cfg Config) *Session {
+	s := &Session{cfg: cfg}
+	s.in.most, s.in.smallest = max(minBacklog, cfg.Backlog), chunkSize
+	s.alive.next, s.trimming.next = Never, Never
 	s.handshake.next, s.end.next, s.end.giveUp, s.peerEnd.graceEnd = Never, Never, Never, Never
 	s.out.flushAt, s.out.retryAt, s.requests.next = Never, Never, Never
 	s.acks[0], s.acks[1] = newAckList(wire.Delivered), newAckList(wire.Committed)
@@ -119,7 +131,7 @@ func (s *Session) IsPeer(addr netip.AddrPort) bool {
 // Deadline is when Tick must next be called. Any other call may move it.
 func (s *Session) Deadline() time.Duration {
 	return min(s.handshake.next, s.out.flushAt, s.out.retryAt, s.requests.next, s.end.next, s.end.giveUp,
-		s.peerEnd.graceEnd, s.acks[0].next(), s.acks[1].next())
+		s.peerEnd.graceEnd, s.acks[0].next(), s.acks[1].next(), s.alive.next, s.trimming.next)
 }
 
 // Tick does what has come due.
@@ -141,6 +153,12 @@ func (s *Session) Tick() {
 	s.tickEnd(now)
 	if now >= s.peerEnd.graceEnd {
 		s.endStream()
+	}
+	if now >= s.alive.next {
+		s.checkPeer(now)
+	}
+	if now >= s.trimming.next {
+		s.trim(now)
 	}
 }
 

@@ -31,17 +31,18 @@ type record struct {
 // app is a program with a random script, on one node.
 type app struct {
 	*node
-	sim       *simulation
-	number    byte
-	sent      []*record // by seq - 1
-	from      *app      // the sender of what it has received
-	got       uint64
-	lost      uint64
-	toCommit  []uint64
-	readErr   error
-	closingAt time.Duration
-	endErr    error
-	ended     bool
+	sim            *simulation
+	number         byte
+	sent           []*record // by seq - 1
+	from           *app      // the sender of what it has received
+	got            uint64
+	lost           uint64
+	toCommit       []uint64
+	readErr        error
+	closingAt      time.Duration
+	endErr         error
+	ended          bool
+	left, bereaved bool // it has gone; it has taken its peer for dead
 }
 
 // simulation is one schedule. A calm one has no fault and an attentive reader,
@@ -51,17 +52,24 @@ type simulation struct {
 	apps             []*app
 	calm, bothCall   bool
 	restarts, broken bool
+	mostApps         int   // no restart makes more
+	door             *Door // of the listener that has the odd sides, if there is one
 	seen             map[string]int
 }
 
 func TestSimulation(t *testing.T) {
 	seen := map[string]int{}
 	for seed := range *schedules {
-		s := &simulation{world: newWorld(t, *firstSeed+seed), seen: seen}
+		s := &simulation{world: newWorld(t, *firstSeed+seed), seen: seen, mostApps: 6}
 		s.play()
 	}
+	wantVariety(t, seen)
+}
+
+func wantVariety(t *testing.T, seen map[string]int, more ...string) {
 	t.Log(seen)
-	for _, what := range []string{"EOF", "EOF with loss", "reset", "EPIPE", "confirmed", "unconfirmed", "failed", "duplicate"} {
+	for _, what := range append(more, "EOF", "EOF with loss", "reset", "EPIPE", "confirmed", "unconfirmed", "failed", "duplicate",
+		"dead peer", "padded") {
 		if *schedules >= 1000 && seen[what] == 0 {
 			t.Errorf("no schedule led to %q", what)
 		}
@@ -70,10 +78,9 @@ func TestSimulation(t *testing.T) {
 
 func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
 
-func (s *simulation) play() {
+func (s *simulation) drawWeather() {
 	w := s.world
-	s.calm, s.bothCall = w.chance(0.15), w.chance(0.3)
-	if !s.calm {
+	if s.calm = w.chance(0.15); !s.calm {
 		s.restarts = w.chance(0.4)
 		w.weather = weather{
 			loss: pick(w, 0, 0.05, 0.2, 0.6), duplication: pick(w, 0, 0.1, 0.4),
@@ -81,11 +88,27 @@ func (s *simulation) play() {
 			jitter: pick(w, 0, time.Millisecond, 30*time.Millisecond, 400*time.Millisecond),
 		}
 	}
-	for side := range 2 {
-		w.after(w.upTo(pick(w, 0, time.Millisecond, 300*time.Millisecond)), func() { s.start(side) })
+	if w.chance(0.5) {
+		w.keepAlive = 20*time.Millisecond + 2*w.jitter
 	}
+}
+
+func (s *simulation) play() {
+	s.drawWeather()
+	s.bothCall = s.chance(0.3)
+	s.startSoon(0)
+	s.startSoon(1)
+	s.playOut()
+}
+
+func (s *simulation) startSoon(side int) {
+	s.after(s.upTo(pick(s.world, 0, time.Millisecond, 300*time.Millisecond)), func() { s.start(side) })
+}
+
+func (s *simulation) playOut() {
+	w := s.world
 	w.run(time.Minute)
-	if w.at != [2]*node{} || len(w.events) > 0 {
+	if len(w.nodes) > 0 || len(w.events) > 0 {
 		w.failf("it has not ended")
 	}
 	for _, a := range s.apps {
@@ -94,11 +117,16 @@ func (s *simulation) play() {
 }
 
 func (s *simulation) start(side int) {
-	a := &app{node: s.open(side, s.chance(0.5)), sim: s, number: byte(len(s.apps))}
-	s.apps = append(s.apps, a)
-	if side == 0 || s.bothCall {
-		a.Connect(addrs[1-side])
+	n := s.open(side, s.chance(0.5))
+	if side%2 == 0 || s.bothCall {
+		n.Connect(addrOf(side ^ 1))
 	}
+	s.runApp(n)
+}
+
+func (s *simulation) runApp(n *node) {
+	a := &app{node: n, sim: s, number: byte(len(s.apps))}
+	s.apps = append(s.apps, a)
 	a.step(5+s.rng.IntN(30), pick(s.world, 100*time.Microsecond, 5*time.Millisecond, 20*time.Millisecond))
 }
 
@@ -106,10 +134,12 @@ func (s *simulation) start(side int) {
 func (a *app) step(left int, pace time.Duration) {
 	w, s := a.w, a.sim
 	switch {
-	case s.restarts && len(s.apps) < 6 && w.chance(0.03):
+	case s.restarts && len(s.apps) < s.mostApps && w.chance(0.03):
 		s.broken = true
 		a.leave(true, w.chance(0.5))
-		w.after(w.upTo(pick(w, 0, 50*time.Millisecond)), func() { s.start(a.side) })
+		if s.door == nil || a.side%2 == 0 {
+			w.after(w.upTo(pick(w, 0, 50*time.Millisecond)), func() { s.start(a.side) })
+		}
 		return
 	case left == 0:
 		a.CloseWrite()
@@ -132,7 +162,7 @@ func (a *app) step(left int, pace time.Duration) {
 func (a *app) sendOne() {
 	w := a.w
 	r := &record{level: pick(w, 0, 0, carrier.TransmitComplete, carrier.DeliveryComplete, carrier.CommitComplete)}
-	r.data = bytes.Repeat([]byte{byte(w.rng.Uint32())}, pick(w, 1, 10, 60, pathLimit-wire.HeaderSize))
+	r.data = bytes.Repeat([]byte{byte(w.rng.Uint32())}, pick(w, 1, 10, 60, 150, pathLimit-wire.HeaderSize))
 	r.data[0] = a.number
 	flags := r.level | pick(w, 0, carrier.More, carrier.More)
 	var seq uint64
@@ -157,10 +187,24 @@ func (a *app) sendOne() {
 	}
 }
 
+func (a *app) gaveUp() bool { return a.bereaved || errors.Is(a.fault, syscall.ETIMEDOUT) }
+
+// judgeDeath requires a cause for taking the peer for dead.
+func (a *app) judgeDeath() {
+	if a.bereaved || !a.gaveUp() {
+		return
+	}
+	a.bereaved = true
+	a.sim.seen["dead peer"]++
+	if a.w.loss <= 0.2 && slices.ContainsFunc(a.sim.apps, func(b *app) bool { return b.id == a.peerID && !b.left }) {
+		a.w.failf("app %d took a live peer for dead", a.number)
+	}
+}
+
 func (a *app) note(err error) {
 	switch {
 	case errors.Is(err, syscall.ECONNRESET):
-		if a.sim.seen["reset"]++; !a.sim.broken {
+		if a.sim.seen["reset"]++; !a.sim.broken && !slices.ContainsFunc(a.sim.apps, (*app).gaveUp) {
 			a.w.failf("a reset though nobody aborted or restarted")
 		}
 	case errors.Is(err, syscall.EPIPE):
@@ -188,7 +232,7 @@ func (a *app) read() {
 			return w.chance(0.3) // later, or never
 		}
 		a.from.sent[seq-1].committed = true
-		if err := a.Commit(seq); err != nil && !errors.Is(err, syscall.ECONNRESET) {
+		if err := a.Commit(seq); err != nil && !errors.Is(err, syscall.ECONNRESET) && !a.gaveUp() {
 			w.failf("Commit(%d): %v", seq, err)
 		}
 		return true
@@ -202,7 +246,7 @@ func (a *app) receive(m carrier.Message) {
 		a.w.failf("app %d has messages of both %d and %d", a.number, a.from.number, from.number)
 	}
 	r := from.sent[m.Seq-1]
-	if r.received || !bytes.Equal(m.Data, r.data) || m.Peer != addrs[from.side] {
+	if r.received || !bytes.Equal(m.Data, r.data) || m.Peer != addrOf(from.side) || from.side != a.side^1 {
 		a.w.failf("got %+v, sent %+v", m, r)
 	}
 	a.from, r.received, a.toCommit = from, true, append(a.toCommit, m.Seq)
@@ -211,7 +255,7 @@ func (a *app) receive(m carrier.Message) {
 
 func (a *app) readFailed(err error) {
 	a.note(err)
-	if errors.Is(err, syscall.ECONNRESET) {
+	if errors.Is(err, syscall.ECONNRESET) || a.gaveUp() {
 		a.readErr = err
 	}
 	if !errors.Is(err, io.EOF) {
@@ -232,6 +276,7 @@ func (a *app) readFailed(err error) {
 
 // collect judges each completion by what has happened up to now.
 func (a *app) collect() {
+	a.judgeDeath()
 	for _, e := range a.completed() {
 		if e.Seq == 0 {
 			if a.sim.calm && a.readErr == nil {
@@ -278,14 +323,21 @@ func (a *app) leave(abort, tell bool) {
 	if !tell {
 		a.w.loss = 1
 	}
+	a.judgeDeath()
 	a.Leave(abort)
-	a.w.loss, a.w.at[a.side] = loss, nil
+	a.w.loss, a.left = loss, true
+	if a.vanish(); a.sim.door != nil && a.side%2 == 1 {
+		a.sim.door.Remember(a.Farewell())
+	}
 	a.Released()
 	a.collect()
 }
 
 func (a *app) auditWire() {
 	for _, p := range a.wire {
+		if p.Type == wire.Padded {
+			a.sim.seen["padded"]++
+		}
 		for i := 0; p.Type.IsData() && i < p.Count; i++ {
 			r := a.sent[p.Word-1+uint64(i)]
 			if r.onWire {

@@ -9,7 +9,7 @@ import (
 func TestWindow(t *testing.T) {
 	const size = 64 * windowWords
 	rng := rand.New(rand.NewPCG(1, 1))
-	w, seen := window{words: make([]uint64, windowWords)}, map[uint64]bool{}
+	w, seen := newWindow(), map[uint64]bool{}
 	for step := range 20000 {
 		reach := []int64{100, 100, 100, 3000, size, 3 * size}[rng.IntN(6)]
 		first := uint64(max(1, int64(w.highest)+rng.Int64N(2*reach)-reach))
@@ -40,9 +40,33 @@ func TestWindow(t *testing.T) {
 					missed--
 				}
 			}
-			if w.missed() != missed || w.admitted != uint64(len(seen)) {
-				t.Fatalf("missed %d and admitted %d, want %d and %d", w.missed(), w.admitted, missed, len(seen))
+			if w.missed != missed || w.admitted != uint64(len(seen)) {
+				t.Fatalf("missed %d and admitted %d, want %d and %d", w.missed, w.admitted, missed, len(seen))
 			}
 		}
+	}
+}
+
+// A stream without gaps keeps the ring small, and a gap makes it grow.
+func TestWindowGrowsOnlyForAGap(t *testing.T) {
+	const gap, end = 100_000, 100_000 + 64*windowWords - 64
+	w := newWindow()
+	for seq := uint64(1); seq < end; seq++ {
+		if seq != gap {
+			w.admit(seq, seq+1)
+		} else if len(w.words) > 4 {
+			t.Errorf("%d words before the gap", len(w.words))
+		}
+		for _, old := range []uint64{max(1, w.floor()), seq - seq/8, seq} {
+			if old >= w.floor() && w.anySeen(old, old+1) != (old != gap) {
+				t.Fatalf("at %d, wrong about %d", seq, old)
+			}
+		}
+	}
+	if w.anySeen(gap, gap+1) || w.missed != 0 {
+		t.Errorf("the gap is forgotten, with %d missed", w.missed)
+	}
+	if w.admit(end, end+200); w.missed != 1 {
+		t.Errorf("missed %d, want 1", w.missed)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -22,9 +23,19 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 const (
 	confirmTimeout = time.Second
 	pathLimit      = 200
+	mostPeers      = 12
 )
 
 var addrs = [2]netip.AddrPort{netip.MustParseAddrPort("198.18.0.1:1"), netip.MustParseAddrPort("198.18.0.2:2")}
+
+// addrOf returns the address of a side. Sides 2n and 2n+1 are peers, and the odd ones
+// share the server's address.
+func addrOf(side int) netip.AddrPort {
+	if side%2 == 1 {
+		return addrs[1]
+	}
+	return netip.AddrPortFrom(addrs[0].Addr(), addrs[0].Port()+uint16(side))
+}
 
 // weather is what the simulated network and link do to packets. The first four
 // are probabilities.
@@ -33,17 +44,20 @@ type weather struct {
 	jitter                                 time.Duration
 }
 
-// world is two addresses, a network between them, and a virtual clock.
+// world is some addresses, a network between them, and a virtual clock.
 type world struct {
 	t    testing.TB
 	seed uint64
 	rng  *rand.Rand
 	weather
-	now    time.Duration
-	events events
-	serial int
-	at     [2]*node // nil while the port is closed
-	nodes  []*node
+	now       time.Duration
+	events    events
+	serial    int
+	at        [2 * mostPeers]*node // by side; nil while the port is closed
+	nodes     []*node              // those that are alive
+	keepAlive time.Duration
+	// server, if set, gets the packets for the odd sides.
+	server func(side int, m *carrier.Message)
 }
 
 type event struct {
@@ -90,8 +104,8 @@ func (w *world) after(d time.Duration, do func()) {
 func (w *world) run(d time.Duration) {
 	for end := w.now + d; ; {
 		next, due := Never, (*node)(nil)
-		for _, n := range w.at {
-			if n != nil && n.Deadline() < next {
+		for _, n := range w.nodes {
+			if n.Deadline() < next {
 				next, due = n.Deadline(), n
 			}
 		}
@@ -118,18 +132,22 @@ type node struct {
 	side        int
 	completions *cq.Queue
 	packets     uint64
+	kernel      bool          // its link is a kernel socket
 	wire        []wire.Packet // what it has sent
+	sizes       []int         // and how long each was
 }
 
 // open starts a listener at one of the two addresses.
-func (w *world) open(side int, pack bool) *node {
+func (w *world) open(side int, pack bool) *node { return w.openWith(side, pack, New) }
+
+func (w *world) openWith(side int, pack bool, open func(Config) *Session) *node {
 	n := &node{w: w, side: side, completions: cq.New(4096)}
 	cfg := Config{
 		Link: n, Completions: n.completions, Now: func() time.Duration { return w.now },
-		ConfirmTimeout: confirmTimeout, MaxDelay: time.Millisecond, Pack: pack,
+		ConfirmTimeout: confirmTimeout, MaxDelay: time.Millisecond, Pack: pack, KeepAlive: w.keepAlive, TryRuns: true,
 	}
 	binary.BigEndian.PutUint64(cfg.Seed[:], w.rng.Uint64())
-	n.Session = New(cfg)
+	n.Session = open(cfg)
 	w.at[side], w.nodes = n, append(w.nodes, n)
 	return n
 }
@@ -142,11 +160,19 @@ func (w *world) pair(pack bool) (a, b *node) {
 	if a.state != established || b.state != established {
 		w.failf("states %d and %d after the handshake", a.state, b.state)
 	}
-	a.wire, b.wire = nil, nil
+	a.wire, a.sizes, b.wire, b.sizes = nil, nil, nil, nil
 	return a, b
 }
 
 func (n *node) alive() bool { return n.w.at[n.side] == n }
+
+// vanish takes the node out of the world.
+func (n *node) vanish() {
+	if n.alive() {
+		n.w.at[n.side] = nil
+	}
+	n.w.nodes = slices.DeleteFunc(n.w.nodes, func(other *node) bool { return other == n })
+}
 
 func (n *node) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
@@ -166,7 +192,7 @@ func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 		outcome = []error{syscall.ENETDOWN, cq.ErrUnconfirmed}[w.rng.IntN(2)]
 	}
 	if outcome != nil || flags&carrier.TransmitComplete != 0 {
-		w.after(w.upTo(w.jitter), func() { n.Transmitted(id, outcome, false) })
+		w.after(w.upTo(w.jitter), func() { n.Transmitted(id, outcome, n.kernel) })
 	}
 	if outcome == nil || outcome == cq.ErrUnconfirmed && w.chance(0.5) { //nolint:errorlint // never wrapped here
 		n.emit(bytes.Clone(packet), to.Peer)
@@ -177,14 +203,16 @@ func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 func (n *node) emit(packet []byte, to netip.AddrPort) {
 	w := n.w
 	p, _ := wire.Parse(packet) // a version notice is recorded as type 0
-	n.wire = append(n.wire, p)
-	for again := to == addrs[1-n.side]; again; again = w.chance(w.duplication) {
+	n.wire, n.sizes = append(n.wire, p), append(n.sizes, len(packet))
+	for again := to == addrOf(n.side^1); again; again = w.chance(w.duplication) {
 		if w.chance(w.loss) {
 			continue
 		}
 		w.after(50*time.Microsecond+w.upTo(w.jitter), func() {
-			if peer := w.at[1-n.side]; peer != nil {
-				peer.hear(packet, addrs[n.side])
+			if w.server != nil && n.side%2 == 0 {
+				w.server(n.side+1, &carrier.Message{Data: packet, Peer: addrOf(n.side), Local: to.Addr()})
+			} else if peer := w.at[n.side^1]; peer != nil {
+				peer.hear(packet, addrOf(n.side))
 			} else if n.alive() {
 				n.ICMP(to, syscall.ECONNREFUSED)
 			}
@@ -193,7 +221,7 @@ func (n *node) emit(packet []byte, to netip.AddrPort) {
 }
 
 func (n *node) hear(packet []byte, from netip.AddrPort) {
-	n.Input(&carrier.Message{Data: packet, Peer: from, Local: addrs[n.side].Addr()}, false)
+	n.Input(&carrier.Message{Data: packet, Peer: from, Local: addrOf(n.side).Addr()}, false)
 }
 
 func (n *node) send(p []byte, flags carrier.Flags) (uint64, error) {

@@ -3,11 +3,17 @@ package wire
 import "encoding/binary"
 
 // AppendHandshake appends a packet of a type from Hello to Busy. It offers no
-// features, since version 1 defines none.
+// features, until Offer adds them.
 func AppendHandshake(b []byte, t Type, to, from uint32, cookie uint64) []byte {
 	b = Header{t, to, uint64(from) << 32}.Append(b)
 	return binary.BigEndian.AppendUint64(b, cookie)
 }
+
+// Offer sets the features of the handshake packet b.
+func Offer(b []byte, f Features) { binary.BigEndian.PutUint32(b[12:], uint32(f)) }
+
+// Features are those that a handshake packet offers.
+func (p *Packet) Features() Features { return Features(p.Word) }
 
 // Source is the sender's connection ID in a handshake packet.
 func (p *Packet) Source() uint32 { return uint32(p.Word >> 32) }
@@ -37,6 +43,15 @@ func PutEntries(room []byte, msgs [][]byte) (n, used int) {
 	return n, used
 }
 
+// padMark begins the padding. No entry begins with these two bits.
+const padMark = 0xc0
+
+// Pad lengthens a Packed packet to size, which must be more than it has. Its type
+// is then Padded.
+func Pad(b []byte, size int) []byte {
+	return append(append(b, padMark), make([]byte, size-len(b)-1)...)
+}
+
 // Run is messages in a row that have the same level and length.
 type Run struct {
 	Level Level
@@ -49,7 +64,7 @@ type Run struct {
 // parsed data packet. It compares the entry headers at a fixed stride. That is
 // quicker than following their lengths, where each load waits for the one before.
 func NextRun(t Type, body []byte, limit int) Run {
-	if t != Packed {
+	if t < Packed {
 		return Run{Level: Level(t - Data), Count: 1, Stride: len(body)}
 	}
 	first := binary.BigEndian.Uint16(body)
@@ -66,20 +81,17 @@ func (r Run) Message(body []byte, i int) []byte {
 	return body[i*r.Stride+r.Skip : end : end]
 }
 
-// countEntries returns 0 unless well-formed entries fill body exactly.
-func countEntries(body []byte) int {
-	n, at := 0, 0
-	for at+EntrySize <= len(body) {
-		r := NextRun(Packed, body[at:], len(body))
-		if r.Level > Commit {
-			return 0
-		}
-		n, at = n+r.Count, at+r.Count*r.Stride
+// countEntries returns the number of entries and where they end. That is 0 unless
+// they are well-formed, and fill body exactly or, if it is padded, up to padMark.
+func countEntries(body []byte, padded bool) (n, end int) {
+	for end+EntrySize <= len(body) && body[end] < padMark {
+		r := NextRun(Packed, body[end:], len(body))
+		n, end = n+r.Count, end+r.Count*r.Stride
 	}
-	if at != len(body) {
-		return 0
+	if padded && end < len(body) && body[end] >= padMark || !padded && end == len(body) {
+		return n, end
 	}
-	return n
+	return 0, 0
 }
 
 // Range is Count consecutive seqs.

@@ -39,6 +39,7 @@ const (
 
 	Data   Type = 0x10
 	Packed Type = 0x13
+	Padded Type = 0x14
 
 	Delivered Type = 0x21
 	Committed Type = 0x22
@@ -49,6 +50,12 @@ const (
 	Reset  Type = 0x33
 	Probe  Type = 0x34
 )
+
+// Features are the extensions that an end offers in its handshake packets.
+type Features uint32
+
+// Padding says that the end reads Padded packets.
+const Padding Features = 1
 
 // Level is the acknowledgement that a message asks for.
 type Level uint8
@@ -64,7 +71,7 @@ const (
 func DataType(l Level) Type { return Data + Type(l) }
 
 // IsData reports whether packets of this type carry messages.
-func (t Type) IsData() bool { return t >= Data && t <= Packed }
+func (t Type) IsData() bool { return t >= Data && t <= Padded }
 
 // Header starts every packet.
 type Header struct {
@@ -92,7 +99,7 @@ func (h Header) Append(b []byte) []byte {
 	return b
 }
 
-// Packet is a decoded packet. Body aliases the input.
+// Packet is a decoded packet. Body aliases the input, less any padding.
 type Packet struct {
 	Header
 	Body []byte
@@ -129,8 +136,10 @@ func Parse(b []byte) (Packet, error) {
 func (p *Packet) check() bool {
 	if p.Type.IsData() {
 		p.Count = 1
-		if p.Type == Packed {
-			p.Count = countEntries(p.Body)
+		if p.Type >= Packed {
+			var end int
+			p.Count, end = countEntries(p.Body, p.Type == Padded)
+			p.Body = p.Body[:end]
 		}
 		return p.Count > 0 && validRange(p.Word, uint64(p.Count))
 	}
@@ -146,6 +155,11 @@ func (p *Packet) check() bool {
 	default:
 		return false
 	}
+}
+
+// IsCall reports whether b, which may be anything, looks like a Hello or an Echo.
+func IsCall(b []byte) bool {
+	return len(b) >= HeaderSize && (Type(b[3]) == Hello || Type(b[3]) == Echo)
 }
 
 func validRange(first, count uint64) bool {

@@ -47,6 +47,9 @@ func header(t wire.Type, id uint32, word uint64) []byte {
 func TestVectors(t *testing.T) {
 	packed := wire.AppendEntry(header(wire.Packed, listener, 4), wire.None, []byte("a"))
 	packed = wire.AppendEntry(wire.AppendEntry(packed, wire.Delivery, nil), wire.Commit, []byte("bc"))
+	padded := wire.Pad(wire.AppendEntry(header(wire.Padded, listener, 7), wire.None, []byte("a")), 22)
+	offer := wire.AppendHandshake(nil, wire.Hello, 0, caller, 0)
+	wire.Offer(offer, wire.Padding)
 	future := wire.AppendHandshake(nil, wire.Hello, 0, caller, 0)
 	future[2] = 9
 	built := map[string][]byte{
@@ -60,6 +63,9 @@ func TestVectors(t *testing.T) {
 		"Data 2, empty, asks for Delivered":                     header(wire.DataType(wire.Delivery), listener, 2),
 		`Data 3, "hi", asks for Committed`:                      append(header(wire.DataType(wire.Commit), listener, 3), "hi"...),
 		`Packed 4 to 6: "a"; empty, Delivered; "bc", Committed`: packed,
+
+		"Hello that offers padding":                 offer,
+		`Padded 7: "a", and three bytes of padding`: padded,
 
 		"Delivered 2 and 5":                  wire.AppendAck(nil, wire.Delivered, caller, []wire.Range{{First: 2, Count: 1}, {First: 5, Count: 1}}),
 		"Committed 4294967296 to 4294967595": wire.AppendAck(nil, wire.Committed, caller, []wire.Range{{First: 1 << 32, Count: 300}}),
@@ -84,10 +90,18 @@ func TestVectors(t *testing.T) {
 			if speaks, source := wire.ParseNotice(b); !errors.Is(err, wire.ErrVersion) || speaks != 1 || source != caller {
 				t.Errorf("%s: %v, version %d, source %x", name, err, speaks, source)
 			}
-		} else if err != nil || !bytes.Equal(rebuild(&p), b) {
+		} else if err != nil || !bytes.Equal(rebuild(&p), unpadded(b, &p)) {
 			t.Errorf("%s: parsed as %+v, %v", name, p, err)
 		}
 	}
+}
+
+// unpadded returns b, which was parsed as p, up to its padding.
+func unpadded(b []byte, p *wire.Packet) []byte {
+	if end := wire.HeaderSize + len(p.Body); p.Type == wire.Padded && b[end] >= 0xc0 {
+		return b[:end]
+	}
+	return b
 }
 
 // rebuild encodes what the accessors say of p. Extensions are left out.
@@ -99,7 +113,7 @@ func rebuild(p *wire.Packet) []byte {
 		for range p.Count {
 			r := wire.NextRun(p.Type, body, 1)
 			level, msg := r.Level, r.Message(body, 0)
-			if body = body[r.Stride:]; p.Type == wire.Packed {
+			if body = body[r.Stride:]; p.Type >= wire.Packed {
 				b = wire.AppendEntry(b, level, msg)
 			} else {
 				b = append(header(wire.DataType(level), p.ID, p.Word), msg...)
@@ -136,6 +150,12 @@ func TestParse(t *testing.T) {
 		"cut entry":            {"f8ab 01 13 01020304 0000000000000001 0002 61", wire.ErrMalformed},
 		"byte after entries":   {"f8ab 01 13 01020304 0000000000000001 0000 00", wire.ErrMalformed},
 		"level 3":              {"f8ab 01 13 01020304 0000000000000001 c000", wire.ErrMalformed},
+		"one byte of padding":  {"f8ab 01 14 01020304 0000000000000001 0000 c0", nil},
+		"any bytes as padding": {"f8ab 01 14 01020304 0000000000000001 0000 ff 0000 01", nil},
+		"only padding":         {"f8ab 01 14 01020304 0000000000000001 c000", wire.ErrMalformed},
+		"no padding":           {"f8ab 01 14 01020304 0000000000000001 0000", wire.ErrMalformed},
+		"unmarked padding":     {"f8ab 01 14 01020304 0000000000000001 0000 00", wire.ErrMalformed},
+		"cut padded entry":     {"f8ab 01 14 01020304 0000000000000001 0003 61 c0", wire.ErrMalformed},
 		"no ranges":            {"f8ab 01 21 01020304 0000000000000000", wire.ErrMalformed},
 		"missing range":        {"f8ab 01 21 01020304 0000000000000002 0000000000000001 00000001", wire.ErrMalformed},
 		"empty range":          {"f8ab 01 21 01020304 0000000000000001 0000000000000001 00000000", wire.ErrMalformed},
@@ -166,7 +186,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again := rebuild(&p); !bytes.HasPrefix(b, again) || p.Type.IsData() && len(again) != len(b) {
+		if again := rebuild(&p); !bytes.HasPrefix(b, again) || p.Type.IsData() && len(again) != len(unpadded(b, &p)) {
 			t.Fatalf("%x encodes again as %x", b, again)
 		}
 	})

@@ -1,0 +1,152 @@
+package framed
+
+import (
+	"errors"
+	"maps"
+	"net"
+	"net/netip"
+	"runtime"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/framed/session"
+)
+
+// dispatch is the Listener's goroutine. It copies each packet to its peer's session
+// and never waits for an application, so no peer holds up another.
+func (l *Listener) dispatch() {
+	defer close(l.done)
+	for {
+		batch, err := l.inner.Receive(pullBatch)
+		switch {
+		case err == nil:
+			for ms := batch.Messages(); len(ms) > 0; {
+				ms = ms[l.deliver(ms, batch.Kernel()):]
+			}
+			batch.Return()
+			// The readers that have been woken wait for this thread, on which Receive
+			// would now spin.
+			runtime.Gosched()
+		case errors.Is(err, net.ErrClosed):
+			return
+		case errors.Is(err, syscall.ENODEV):
+			l.linkGone(err)
+			return
+		default:
+			time.Sleep(readerPause) // it may pass, as a lack of descriptors does
+		}
+	}
+}
+
+// deliver handles the first of ms, and those that follow it to the same session. It
+// returns their number.
+func (l *Listener) deliver(ms []carrier.Message, kernel bool) int {
+	m := &ms[0]
+	c := l.peer(m.Peer)
+	if c != nil {
+		if n := c.input(ms, kernel); n > 0 {
+			return n
+		}
+	}
+	room := l.ending() == nil && len(l.waiting) < backlog
+	l.doorMu.Lock()
+	caller, ok := l.door.Input(m, room)
+	l.doorMu.Unlock()
+	if ok && l.admit(caller, m) && c != nil {
+		c.lock()
+		c.sync()
+		c.s.NoMoreReports() // they go by the address, which has a new owner
+		c.unlock()
+	}
+	return 1
+}
+
+// input gives an accepted Conn the first of ms that are for it, and returns their number.
+func (c *Conn) input(ms []carrier.Message, kernel bool) (n int) {
+	c.lock()
+	defer c.unlock()
+	if c.released {
+		return 1 // until the door has its farewell, that would answer with Reset
+	}
+	for ; n < len(ms) && ms[n].Peer == ms[0].Peer && c.s.Takes(&ms[n]); n++ {
+		c.s.Input(&ms[n], kernel)
+	}
+	return n
+}
+
+// admit makes the Conn of the caller that sent m, unless the Listener has just ended.
+func (l *Listener) admit(caller session.Caller, m *carrier.Message) bool {
+	c, cfg := newConn(&l.options, l.framing)
+	bound, _ := l.inner.Addrs()
+	if m.Local.IsValid() {
+		bound = netip.AddrPortFrom(m.Local, bound.Port())
+	}
+	c.inner = &share{Carrier: l.inner, l: l, c: c, local: bound, peer: m.Peer}
+	c.link.inner, c.turn.holder = l.inner, theListener
+
+	c.mu.Lock() // which keeps its users out until it has the session
+	l.mu.Lock()
+	open := l.cause == nil
+	if open {
+		l.peers[m.Peer] = c
+		l.users++
+		l.waiting <- c // deliver has seen room, and nobody else sends
+	}
+	l.mu.Unlock()
+	if open {
+		c.s = session.Accept(cfg, caller)
+		c.sync()
+	}
+	c.mu.Unlock()
+	return open
+}
+
+func (l *Listener) linkGone(err error) {
+	l.mu.Lock()
+	if l.cause == nil {
+		l.end(err)
+	}
+	conns := slices.Collect(maps.Values(l.peers))
+	l.mu.Unlock()
+	for _, c := range conns {
+		c.lock()
+		if c.sync(); !c.released {
+			c.s.LinkGone(err)
+		}
+		c.unlock()
+	}
+}
+
+// share is the Listener's inner carrier as one accepted Conn sees it. The Conn neither
+// receives from it nor sets its deadlines.
+type share struct {
+	carrier.Carrier
+	l           *Listener
+	c           *Conn
+	local, peer netip.AddrPort
+}
+
+func (s *share) Addrs() (local, peer netip.AddrPort) { return s.local, s.peer }
+
+// Stats is empty, since nobody knows whose packets inner dropped.
+func (s *share) Stats() carrier.Stats { return carrier.Stats{} }
+
+func (s *share) Close(time.Duration) error { return s.Abort() }
+
+func (s *share) Abort() error {
+	l := s.l
+	s.c.mu.Lock()
+	farewell := s.c.s.Farewell()
+	s.c.mu.Unlock()
+	l.doorMu.Lock()
+	l.door.Remember(farewell)
+	l.doorMu.Unlock()
+	l.mu.Lock()
+	if l.peers[s.peer] == s.c {
+		delete(l.peers, s.peer)
+	}
+	l.mu.Unlock()
+	return l.letGo()
+}
