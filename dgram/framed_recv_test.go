@@ -1,0 +1,95 @@
+package dgram_test
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+)
+
+// eachKind runs fn with a caller and a listening endpoint, and with a caller and an accepted one.
+func (l *framedLab) eachKind(fn func(a, b *dgram.Endpoint)) {
+	b, a := l.listen(), l.dial()
+	l.converse(a, b)
+	fn(a, b)
+	_, _ = a.Abort(), b.Abort() // fn may have closed them
+	ln := l.serve()
+	a, b = l.dial(), l.accept(ln)
+	l.converse(a, b)
+	fn(a, b)
+}
+
+func TestFramedTryRecv(t *testing.T) {
+	framedOnEachPath(t, func(l *framedLab) {
+		l.ca.MaxDelay, l.cb.MaxDelay = -1, -1
+		l.eachKind(func(a, b *dgram.Endpoint) {
+			// One loop serves both ends, and only finding nothing flushes.
+			const rounds = 100
+			got := 0
+			l.send(a, "ball", dgram.More)
+			for end := time.Now().Add(nettest.Patience); got < rounds; {
+				for _, e := range []*dgram.Endpoint{a, b} {
+					_, err := e.TryRecv(func(m dgram.Message) {
+						if got++; got < rounds {
+							l.send(e, string(m.Data), dgram.More)
+						}
+					})
+					if l.ok(err); time.Now().After(end) {
+						l.Fatalf("stuck after %d messages", got)
+					}
+				}
+			}
+			l.ok(a.CloseWrite()) // which b answers though nobody polls it now
+			_, err := b.TryRecv(func(dgram.Message) { l.Error("a message after the last") })
+			l.is("TryRecv", err, io.EOF)
+		})
+	})
+}
+
+func TestFramedMessagesKeepTheirArrivalTime(t *testing.T) {
+	framedOnEachPath(t, func(l *framedLab) {
+		l.ca.Pack, l.cb.Timestamps = true, true
+		l.eachKind(func(a, b *dgram.Endpoint) {
+			before := time.Now()
+			_, _, err := a.SendBatch([][]byte{[]byte("one"), []byte("three")}, 0)
+			l.ok(err)
+			l.ok(a.CloseWrite()) // so b has them
+			after, text := time.Now(), ""
+			time.Sleep(300 * time.Millisecond)
+			for err == nil {
+				_, err = b.Recv(func(m dgram.Message) {
+					const slack = 20 * time.Millisecond // between the clocks
+					if text += string(m.Data); m.Time().Before(before.Add(-slack)) || m.Time().After(after.Add(slack)) {
+						l.Errorf("arrived at %v, not from %v to %v", m.Time(), before, after)
+					}
+				})
+			}
+			if l.is("Recv", err, io.EOF); text != "onethree" {
+				l.Errorf("read %q", text)
+			}
+		})
+	})
+}
+
+// The sender's kernel counts a GSO send once.
+func TestFramedPackedMessagesOfMixedSizesShareASend(t *testing.T) {
+	framedOnEachPath(t, func(l *framedLab) {
+		const batches, each = 10, 250
+		l.ca.Pack, l.ca.Path, l.ca.MaxDelay = true, dgram.PathKernel, -1
+		a, b := l.meet()
+		l.converse(a, b)
+		before := nettest.Counters(l, l.la.Host).OutDatagrams
+		for range batches {
+			l.sendNumbered(a, each, func(uint64) dgram.Flags { return dgram.More })
+			a.Flush()
+		}
+		sends := nettest.Counters(l, l.la.Host).OutDatagrams - before
+		l.ok(a.CloseWrite())
+		const acks = 4 // of converse
+		if got := l.readNumbered(b, func(uint64) {}); len(got) != batches*each || sends > batches+acks {
+			l.Errorf("%d messages arrived, from %d sends", len(got), sends)
+		}
+	})
+}
