@@ -33,9 +33,11 @@ type device struct {
 	next       uint32 // the kernel's own consumer index
 	down, calm bool
 	holding    bool // nothing completes
+	refuses    func(frame []byte) bool
 	held       []heldFrame
 	done       [frames]bool
 	wire       map[uint64]int // by the number in the payload
+	last       uint64         // the latest of those
 	kicks      int
 }
 
@@ -79,13 +81,17 @@ func (d *device) transmit() (sent bool, err error) {
 			frame, more = append(frame, part...), desc.Options&xdp.Continued != 0
 			d.held = append(d.held, heldFrame{desc, bytes.Clone(part)})
 		}
-		if d.generation != zeroCopy && d.chance("drop") {
+		if d.generation != zeroCopy && (d.chance("drop") || d.refuses != nil && d.refuses(frame)) {
 			return sent, syscall.EBUSY
 		}
 		number := binary.BigEndian.Uint64(frame[headerLen:])
 		if !bytes.Equal(frame[headerLen:], payload(number, len(frame)-headerLen)) {
 			d.t.Fatalf("datagram %d is damaged", number)
 		}
+		if number <= d.last {
+			d.t.Fatalf("datagram %d left after %d", number, d.last)
+		}
+		d.last = number
 		d.wire[number]++
 	}
 	return sent, nil

@@ -71,6 +71,9 @@ func (l *ringLane) kickZeroCopy() error {
 // consumer index only when the ring runs dry, leave little in doubt.
 func (l *ringLane) kickCopy() error {
 	for l.due() {
+		if l.refusal.waiting && !l.prepareResend() {
+			return nil
+		}
 		if l.published == l.settled {
 			if l.singly > 0 {
 				l.singly--
@@ -81,10 +84,12 @@ func (l *ringLane) kickCopy() error {
 		}
 		before := l.settled
 		errno := l.kick()
-		l.account(l.tx.Consumed(), errno == syscall.EBUSY)
+		if resend := l.account(l.tx.Consumed()-l.skew, errno == syscall.EBUSY); resend {
+			return nil
+		}
 		switch errno {
 		case syscall.EBUSY:
-			// Every EBUSY uses up a datagram, so this bounds the loop.
+			// Every other EBUSY uses up a datagram, so this bounds the loop.
 			if l.drops > window {
 				return errAmong
 			}
@@ -102,17 +107,17 @@ func (l *ringLane) kickCopy() error {
 }
 
 // account derives outcomes from a kick. The completion ring cannot tell them:
-// it has dropped frames too.
-func (l *ringLane) account(consumed uint32, dropped bool) {
+// it has dropped frames too. It reports whether a dropped one is to be sent again.
+func (l *ringLane) account(consumed uint32, dropped bool) (resend bool) {
 	if int32(consumed-l.settled) <= 0 {
 		switch {
 		case dropped && l.Exact:
 			// Nothing was sent before it, or the index would have moved.
-			l.settleTo(l.endOf(l.settled), errDropped)
+			return l.refused(l.endOf(l.settled))
 		case dropped:
 			l.drops++
 		}
-		return
+		return false
 	}
 	// A drop ends the kick, so the dropped datagram is the last one consumed.
 	end := consumed
@@ -121,9 +126,18 @@ func (l *ringLane) account(consumed uint32, dropped bool) {
 			end--
 		}
 	}
-	l.settleTo(end, l.verdict(end))
-	l.settleTo(consumed, errDropped)
+	if l.drops > 0 {
+		l.singly = singleKicks
+	}
+	switch {
+	case l.drops == 0:
+		l.passed(end)
+	case l.drops < l.datagramsTo(end):
+		l.refusal.waiting = false
+		l.settleTo(end, errAmong)
+	}
 	l.drops, l.touched = 0, false
+	return l.settled != consumed && l.refused(consumed)
 }
 
 // endOf returns the position after the datagram that starts at a position.
@@ -134,22 +148,14 @@ func (l *ringLane) endOf(position uint32) uint32 {
 	return position + 1
 }
 
-// verdict is the outcome of the datagrams up to end, of which l.drops were dropped.
-func (l *ringLane) verdict(end uint32) error {
-	if l.drops == 0 {
-		return nil
-	}
-	datagrams := 0
+// datagramsTo counts the datagrams without an outcome that end before a position.
+func (l *ringLane) datagramsTo(end uint32) (n int) {
 	for i := l.settled; i != end; i++ {
 		if !l.at(i).continued {
-			datagrams++
+			n++
 		}
 	}
-	l.singly = singleKicks
-	if l.drops == datagrams {
-		return errDropped
-	}
-	return errAmong
+	return n
 }
 
 // watch fails the queue of a device that has stopped, so that nothing hangs.
@@ -187,14 +193,14 @@ func (l *ringLane) fail(cause error) (published bool) {
 	l.settleTo(l.tail, cause)
 	// The frames that were never published are free, and their positions unused.
 	l.settled, l.flushed, l.tail = l.published, l.published, l.published
-	l.drops, l.touched = 0, false
+	l.drops, l.touched, l.refusal = 0, false, refusal{}
 	return published
 }
 
 // reset starts again at position 0. Nothing may be unsettled.
 func (l *ringLane) reset() error {
 	l.freed, l.settled, l.published, l.flushed, l.tail, l.limit = 0, 0, 0, 0, 0, 0
-	l.tx, l.stalledSince = nil, time.Time{}
+	l.tx, l.skew, l.stalledSince = nil, 0, time.Time{}
 	if err := l.Reset(); err != nil {
 		return err
 	}

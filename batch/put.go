@@ -20,7 +20,7 @@ func (q *Queue) Put(path *connect.Path, p []byte, o Options) uint64 {
 	i := int(l.tail) & (len(l.slots) - 1)
 	s, offset := &l.slots[i], i*l.FrameSize
 	s.seq, s.peer = q.stats.Accepted+1, path.Peer
-	d := l.tx.At(l.tail)
+	d := l.desc(l.tail)
 	l.tail++
 	*d = xdp.Desc{Addr: l.Addr + uint64(offset), Len: uint32(path.Put(l.Frames[offset:], p, o.ECN))}
 	if o.More && q.timed && l.tail-l.flushed < l.batch {
@@ -45,7 +45,7 @@ func (q *Queue) PutMore(path *connect.Path, ps [][]byte, most int) int {
 		i := int(tail) & (len(l.slots) - 1)
 		s, offset := &l.slots[i], i*l.FrameSize
 		s.seq, s.peer = seq, path.Peer
-		*l.tx.At(tail) = xdp.Desc{Addr: l.Addr + uint64(offset), Len: uint32(path.Put(l.Frames[offset:], p, 0))}
+		*l.desc(tail) = xdp.Desc{Addr: l.Addr + uint64(offset), Len: uint32(path.Put(l.Frames[offset:], p, 0))}
 		tail++
 	}
 	n := int(tail - l.tail)
@@ -113,6 +113,6 @@ func (l *ringLane) add(length int, s slot) {
 	if s.continued || s.asked {
 		l.marked++
 	}
-	*l.tx.At(l.tail), *l.at(l.tail) = d, s
+	*l.desc(l.tail), *l.at(l.tail) = d, s
 	l.tail++
 }

@@ -83,6 +83,7 @@ func New(cfg Config) *Queue {
 	q := &Queue{cfg: cfg}
 	q.ring, q.socket.q = &ringLane{q: q}, q
 	q.delay.action, q.retry.action = q.Flush, q.push
+	q.delay.punctual = cfg.MaxDelay > 0 && cfg.MaxDelay < time.Millisecond
 	return q
 }
 
@@ -172,8 +173,8 @@ func (q *Queue) Abort(cause error) {
 	q.DropRing(cause)
 	q.socket.withdraw(func(*Datagram) bool { return true }, cause)
 	q.notePending()
-	q.delay.stop()
-	q.retry.stop()
+	q.delay.close()
+	q.retry.close()
 }
 
 // accepted follows the queueing of a datagram.
@@ -221,34 +222,4 @@ func (q *Queue) settle(o Outcome) {
 		q.lastErr = o.Err
 	}
 	q.cfg.Report(o)
-}
-
-// alarm acts on a queue once, later.
-type alarm struct {
-	action func()
-	timer  *time.Timer
-	armed  bool
-}
-
-func (a *alarm) arm(q *Queue, after time.Duration) {
-	a.armed = true
-	if a.timer != nil {
-		a.timer.Reset(after)
-		return
-	}
-	a.timer = time.AfterFunc(after, func() {
-		q.Lock()
-		defer q.Unlock()
-		if a.armed {
-			a.armed = false
-			a.action()
-		}
-	})
-}
-
-func (a *alarm) stop() {
-	if a.armed {
-		a.armed = false
-		a.timer.Stop()
-	}
 }

@@ -43,7 +43,7 @@ type run struct {
 	outcomes map[uint64]error
 }
 
-func newRun(t *rapid.T, g generation) *run {
+func newRun(t *rapid.T, g generation, backPressure bool) *run {
 	r := &run{asked: map[uint64]bool{}, outcomes: map[uint64]error{}}
 	r.dev = &device{t: t, generation: g, mem: make([]byte, frames*frameSize), wire: map[uint64]int{}}
 	_ = r.dev.Reset()
@@ -56,6 +56,7 @@ func newRun(t *rapid.T, g generation) *run {
 	r.Lock()
 	r.SetRing(batch.Ring{
 		Device: r.dev, Interface: link, Frames: r.dev.mem, FrameSize: frameSize, ZeroCopy: g == zeroCopy, Exact: g != whenDry,
+		BackPressure: backPressure,
 	})
 	return r
 }
@@ -94,7 +95,7 @@ func TestOutcomesAreTrueOnEveryKernel(t *testing.T) {
 	sizes := rapid.SampledFrom([]int{8, 64, frameSize - headerLen, frameSize - headerLen + 1, 1400})
 	for g, name := range []string{"index when dry", "index when sent", "index always", "zero-copy"} {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
-			r := newRun(t, generation(g))
+			r := newRun(t, generation(g), rapid.Bool().Draw(t, "back-pressure"))
 			t.Repeat(map[string]func(*rapid.T){
 				"put": func(t *rapid.T) {
 					o := batch.Options{More: rapid.Bool().Draw(t, "more"), Confirm: rapid.Bool().Draw(t, "confirm")}
@@ -132,7 +133,7 @@ func TestOutcomesAreTrueOnEveryKernel(t *testing.T) {
 func TestAnOldKernelKeepsItsBatches(t *testing.T) {
 	path := directPath(t)
 	rapid.Check(t, func(t *rapid.T) {
-		r := newRun(t, whenDry)
+		r := newRun(t, whenDry, false)
 		send := func(n int) {
 			for range n {
 				r.Put(path, r.next(64), batch.Options{More: true})
@@ -154,7 +155,7 @@ func TestAnOldKernelKeepsItsBatches(t *testing.T) {
 // In zero-copy mode the timer that waits for a completion runs after every flush.
 func TestARetryLeavesLaterDatagramsQueued(t *testing.T) {
 	path := directPath(t)
-	r := newRun(nil, zeroCopy)
+	r := newRun(nil, zeroCopy, false)
 	r.dev.calm, r.dev.holding = true, true
 	r.Put(path, r.next(64), batch.Options{})
 	r.Put(path, r.next(64), batch.Options{More: true})

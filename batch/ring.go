@@ -24,6 +24,10 @@ type Ring struct {
 	// that sent something.
 	// Without it a drop may be impossible to pin on one datagram.
 	Exact bool
+	// BackPressure says that the driver drops a frame when its queue is full, as
+	// veth does. Such a frame is then sent again, in order, for a bounded time.
+	// The driver must not read frames in place.
+	BackPressure bool
 }
 
 // Device is the socket of a Ring.
@@ -57,6 +61,7 @@ type ringLane struct {
 	tx      *xdp.Ring[xdp.Desc] // nil while there is no socket
 	slots   []slot
 	scratch []byte
+	moving  []xdp.Desc // requeue's scratch
 	batch   uint32
 
 	freed     uint32 // frames before it may be written again
@@ -66,6 +71,9 @@ type ringLane struct {
 	tail      uint32
 	limit     uint32 // of tail: freed plus the size, or 0 while there is no socket
 	marked    int    // slots that are continued or asked; free ones are neither
+	skew      uint32 // the TX ring's index less the position: frames that were sent again
+
+	refusal refusal
 
 	drops   int  // the kernel dropped that many of the published, and has not said which
 	touched bool // it may have taken some of them without saying so
@@ -165,6 +173,8 @@ func (l *ringLane) due() bool { return l.settled != l.flushed }
 
 func (l *ringLane) at(position uint32) *slot { return &l.slots[position&uint32(len(l.slots)-1)] }
 
+func (l *ringLane) desc(position uint32) *xdp.Desc { return l.tx.At(position + l.skew) }
+
 // publish hands the kernel whole datagrams: one, and more up to limit frames.
 func (l *ringLane) publish(limit uint32) {
 	end := l.published + min(limit, l.flushed-l.published)
@@ -175,7 +185,7 @@ func (l *ringLane) publish(limit uint32) {
 		end = l.endOf(end)
 	}
 	l.published = end
-	l.tx.Publish(end)
+	l.tx.Publish(end + l.skew)
 }
 
 // settleTo gives the datagrams that end before a position the same outcome.
