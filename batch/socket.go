@@ -31,8 +31,9 @@ type Socket interface {
 	// with err. It does nothing with the rest, and with none at all if it has no
 	// room. Each Data begins in memory where the one before it ends.
 	Send(ds []Datagram) (sent, failed int, err error)
-	// SendRun sends the first of ps, which have one length, as one GSO batch
-	// addressed like d. It may take none. err is the outcome of those taken.
+	// SendRun sends the first of ps as one GSO batch addressed like d. They have
+	// one length, but the last may be shorter. It may take none. err is the
+	// outcome of those taken.
 	SendRun(d Datagram, ps [][]byte) (taken int, err error)
 }
 
@@ -75,17 +76,11 @@ func (q *Queue) Post(d Datagram, o Options) uint64 {
 			return 0
 		}
 	}
-	if l.data == nil {
-		l.data = make([]byte, 0, maxDatagram)
-	}
 	if len(l.ds) == 0 {
 		q.socketFirst = !slices.ContainsFunc(q.rings, (*ringLane).busy)
 	}
-	start := len(l.data)
-	l.data = append(l.data, d.Data...)
-	d.Data, d.ECN = l.data[start:], o.ECN
-	l.ds = append(l.ds, d)
-	l.tags = append(l.tags, tag{q.stats.Accepted + 1, o.Confirm})
+	d.ECN = o.ECN
+	l.add(&d, tag{q.stats.Accepted + 1, o.Confirm})
 	return q.accepted(!o.More || len(l.ds) == socketBatch)
 }
 
@@ -123,6 +118,9 @@ func (q *Queue) WriteRun(d Datagram, ps [][]byte, more bool) int {
 	for n < min(socketRun, fit, len(ps)) && len(ps[n]) == size {
 		n++
 	}
+	if n < min(socketBatch, fit, len(ps)) && len(ps[n]) > 0 && len(ps[n]) < size && n > 1 {
+		n++ // the last segment may be shorter
+	}
 	if n == 1 || n < min(socketBatch, fit) && (more || n < len(ps)) {
 		return 0
 	}
@@ -139,6 +137,17 @@ func (q *Queue) WriteRun(d Datagram, ps [][]byte, more bool) int {
 		q.socket.report(&d, tag{seq: q.stats.Accepted}, err)
 	}
 	return n
+}
+
+// add queues a copy of d.
+func (l *socketLane) add(d *Datagram, t tag) {
+	if l.data == nil {
+		l.data = make([]byte, 0, maxDatagram)
+	}
+	start := len(l.data)
+	l.data = append(l.data, d.Data...)
+	l.ds, l.tags = append(l.ds, *d), append(l.tags, t)
+	l.ds[len(l.ds)-1].Data = l.data[start:]
 }
 
 func (l *socketLane) fits(size int) bool {
@@ -181,10 +190,7 @@ func (l *socketLane) withdraw(doomed func(*Datagram) bool, cause error) {
 			l.report(&d, tags[i], cause)
 			continue
 		}
-		start := len(l.data)
-		l.data = append(l.data, d.Data...)
-		d.Data = l.data[start:]
-		l.ds, l.tags = append(l.ds, d), append(l.tags, tags[i])
+		l.add(&d, tags[i])
 	}
 	l.due = l.due && len(l.ds) > 0
 }

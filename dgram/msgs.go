@@ -129,7 +129,8 @@ func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) erro
 	if alone && (ctl.Segment == 0 || len(p) <= ctl.Segment) {
 		how &^= carrier.More // so that the kernel's refusal is returned
 	}
-	for first := true; first || m.N < len(p); first = false {
+	m.N = e.sendSegments(p, ctl.Segment, to)
+	for first := m.N == 0; first || m.N < len(p); first = false {
 		part := p[m.N:]
 		if ctl.Segment > 0 && len(part) > ctl.Segment {
 			part = part[:ctl.Segment]

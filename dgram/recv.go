@@ -73,6 +73,11 @@ func (e *Endpoint) ReadFrom(p []byte) (int, net.Addr, error) {
 
 // ReadFromUDPAddrPort is ReadFrom without allocation.
 func (e *Endpoint) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) {
+	if c, ok := e.c.(carrier.ReadAheader); ok {
+		if n, from, ok := c.ReadReady(p); ok {
+			return n, from, nil
+		}
+	}
 	loan, err := e.c.Receive(1)
 	if err != nil {
 		return 0, netip.AddrPort{}, e.fail("read", err)

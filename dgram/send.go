@@ -39,7 +39,13 @@ func (e *Endpoint) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err 
 
 // SendTo is Send with an address. A connected endpoint takes only its own peer.
 func (e *Endpoint) SendTo(p []byte, to netip.AddrPort, flags Flags) (seq uint64, err error) {
-	return e.SendMsg(Message{Data: p, Peer: to}, flags)
+	if !e.allows(flags) {
+		return 0, e.refuse(e.explain(flags))
+	}
+	if seq, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.Flags(flags)); err != nil {
+		return 0, e.wrap("write", to, err)
+	}
+	return seq, nil
 }
 
 // SendMsg sends m.Data to m.Peer from m.Local, so a received Message is its own
@@ -143,4 +149,13 @@ func (e *Endpoint) explain(flags Flags) error {
 func (e *Endpoint) refuse(err error) error {
 	e.c.Flush()
 	return e.fail("write", err)
+}
+
+// sendSegments returns how many bytes of p, cut into datagrams of that size, it could
+// send as GSO batches.
+func (e *Endpoint) sendSegments(p []byte, size int, to carrier.Dest) int {
+	if c, ok := e.c.(carrier.Segmenter); ok && size > 0 {
+		return c.SendSegments(p, size, to)
+	}
+	return 0
 }

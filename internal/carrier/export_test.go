@@ -3,22 +3,71 @@
 package carrier
 
 import (
+	"errors"
 	"reflect"
+	"syscall"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/napi"
 )
 
 // Intercept puts wrap around the TX socket of a *dgram.Endpoint, and returns its lease.
 func Intercept(endpoint reflect.Value, wrap func(*fastpath.Lease) batch.Device) *fastpath.Lease {
-	c := (*Conn)(endpoint.Elem().FieldByName("base").Elem().UnsafePointer())
+	c := conn(endpoint)
 	c.selector.mu.Lock()
 	defer c.selector.mu.Unlock()
 	c.q.Lock()
 	defer c.q.Unlock()
 	lease := c.home.held.lease
-	ring := lease.TX
+	ring := ringOf(lease)
 	ring.Device = wrap(lease)
 	c.q.SetRing(ring)
 	return lease
+}
+
+// AllowRuns gives the verdict that an endpoint under PathAuto gets on a host without a ruleset.
+func AllowRuns(endpoint reflect.Value) {
+	c := conn(endpoint)
+	c.q.Lock()
+	defer c.q.Unlock()
+	c.runsAllowed = true
+}
+
+// BetweenKicks has fn called after each kick of an endpoint's ring, which is otherwise as it was.
+func BetweenKicks(endpoint reflect.Value, fn func(refused bool)) {
+	Intercept(endpoint, func(l *fastpath.Lease) batch.Device { return watched{l.TX.Device, fn} })
+}
+
+type watched struct {
+	batch.Device
+	after func(refused bool)
+}
+
+func (w watched) Kick() error {
+	err := w.Device.Kick()
+	w.after(errors.Is(err, syscall.EBUSY))
+	return err
+}
+
+// Pollers returns the NAPI IDs that the kernel has for an endpoint's polling sockets,
+// and how many rings are in a stream. Nobody may be receiving.
+func Pollers(endpoint reflect.Value) (ids map[int]bool, streaming int) {
+	ids = map[int]bool{}
+	for _, s := range *conn(endpoint).polled.Load() {
+		if s.driver == nil {
+			continue
+		}
+		if id := napi.ID(s.driver.fd); id != 0 {
+			ids[id] = true
+		}
+		if s.driver.streaming() {
+			streaming++
+		}
+	}
+	return ids, streaming
+}
+
+func conn(endpoint reflect.Value) *Conn {
+	return (*Conn)(endpoint.Elem().FieldByName("base").Elem().UnsafePointer())
 }

@@ -3,8 +3,6 @@
 package carrier
 
 import (
-	"net/netip"
-
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 )
@@ -43,7 +41,22 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 	case s.gate != nil && !s.gate.admitted(path):
 		witness = s.gate.attempt(path)
 	default:
-		if seq := s.q.Put(path, p, o); seq != 0 || s.q.HasRing() {
+		needsRing := s.needsRing(flags)
+		if s.runs.onSocket {
+			switch s.laneAfterRun(path, len(p), needsRing) {
+			case noLane:
+				return 0, nil
+			case socketLane:
+				seq := s.q.Post(forSocket(path, p), o)
+				s.runs.filled = o.More && s.q.Posted() == 0
+				return seq, nil
+			case ringLane:
+			}
+		}
+		if needsRing {
+			s.runs.size, s.runs.length = len(p), -1 // the next run begins after it
+		}
+		if seq := s.put(path, p, o); seq != 0 || s.q.HasRing() {
 			return seq, nil
 		}
 		// The ring has lost its socket with the link. Waiting for the next keeps the order.
@@ -77,17 +90,4 @@ func onRing(path *connect.Path) int {
 		return -1
 	}
 	return min(path.MaxPayload, path.Direct-path.HeaderLen())
-}
-
-// sendRun chooses the lane for a batch: it is the short way to the kernel socket for equal-sized datagrams that
-// begin ps. It returns how many it accepted, and leaves every other case to send.
-func (s *sender) sendRun(ps [][]byte, flags Flags) int {
-	if len(ps) < 2 || s.q.Pending() || flags&^(More|DontWait) != 0 || !s.peer.IsValid() || s.sendable(flags) != nil {
-		return 0
-	}
-	path, size := s.lookUp(s.peer, netip.Addr{}), len(ps[0])
-	if path.Err != nil || path.NoCarrier || path.Unresolved || size > path.MaxPayload || size <= onRing(path) {
-		return 0
-	}
-	return s.q.WriteRun(forSocket(path, nil), ps, flags&More != 0)
 }

@@ -6,20 +6,14 @@ import (
 	"net"
 	"os"
 	"sync/atomic"
-	"time"
 
 	"github.com/xdpfab/xdpfab/internal/deadline"
 )
 
 const (
-	defaultSpin = 50 * time.Microsecond
-	// After spinMisses spins in vain, only every spinProbe-th wait spins.
-	spinMisses, spinProbe = 4, 8
 	// Reading the socket is a system call, so beside rings it gets only one turn
 	// in this many until it has something, and fewer during a spin.
 	socketTurn, socketSpin = 32, 256
-	// clockSpin is how many looks at the rings go with one at the clock.
-	clockSpin = 32
 
 	firstBuffers = 8
 )
@@ -34,7 +28,8 @@ type receiver struct {
 
 	turn       atomic.Uint32
 	socketBusy atomic.Bool // it had something at its last turn
-	misses     atomic.Uint32
+	account    spinAccount
+	ready      atomic.Pointer[source] // one that may have read ahead
 	invalid    atomic.Uint64
 	forfeited  atomic.Uint64
 
@@ -79,7 +74,7 @@ func (r *receiver) Receive(limit int) (Loan, error) {
 	}
 	turn := r.turn.Add(1)
 	if turn%relaxTurns == 0 {
-		r.sources.relax()
+		r.relax()
 	}
 	s := r.poll(limit, turn, turn%socketTurn == 0)
 	if s == nil {
@@ -89,10 +84,12 @@ func (r *receiver) Receive(limit int) (Loan, error) {
 	if s != nil {
 		return s, nil
 	}
+	start := now()
 	s, err := r.sleep(limit)
 	if err != nil {
 		return nil, err
 	}
+	r.account.slept(now() - start)
 	return s, nil
 }
 
@@ -122,21 +119,11 @@ func (r *receiver) poll(limit int, turn uint32, socketDue bool) *source {
 			return s
 		}
 	}
-	s := pollEach(rings, limit, turn/2, false)
+	s := r.pollEach(limit, turn/2, false)
 	if s == nil && r.socketBusy.Load() {
 		return r.pollSocket(limit, false)
 	}
 	return s
-}
-
-func pollEach(sources []*source, limit int, first uint32, sleeper bool) *source {
-	n := uint32(len(sources))
-	for i := range n {
-		if s := sources[(first+i)%n]; s.take(limit, sleeper) {
-			return s
-		}
-	}
-	return nil
 }
 
 func (r *receiver) pollSocket(limit int, sleeper bool) *source {
@@ -147,34 +134,6 @@ func (r *receiver) pollSocket(limit int, sleeper bool) *source {
 	if got {
 		return &r.companion
 	}
-	return nil
-}
-
-// spin waits without sleeping, since waking costs tens of microseconds.
-func (r *receiver) spin(limit int, turn uint32) *source {
-	budget, misses := r.b.opts.Spin, r.misses.Load()
-	if budget == 0 {
-		if misses >= spinMisses && misses%spinProbe != 0 {
-			r.misses.Store(misses + 1)
-			return nil
-		}
-		budget = defaultSpin
-	}
-	for i, start := uint32(1), now(); budget > 0; i++ {
-		if s := r.poll(limit, turn, i%socketSpin == 0); s != nil {
-			if misses != 0 {
-				r.misses.Store(0)
-			}
-			return s
-		}
-		if i%clockSpin != 0 && len(*r.polled.Load()) > 0 {
-			continue
-		}
-		if now()-start >= budget || r.isShut.Load() || r.ended.Load() != nil || r.readBy.Passed() || r.icmp.pending.Load() != nil {
-			break
-		}
-	}
-	r.misses.Store(misses + 1)
 	return nil
 }
 

@@ -17,9 +17,19 @@ import (
 func (s *sender) report(o batch.Outcome) {
 	if o.Err != nil {
 		o.Err = s.explain(o)
-		s.lastFailure = o.Err
+		if s.lastFailure = o.Err; s.onFailure != nil {
+			s.onFailure(o.Err)
+		}
 	}
 	s.complete(cq.Entry{Seq: o.Seq, Err: o.Err, Peer: o.Peer}, o.Asked, o.Kernel)
+}
+
+// WatchFailures has fn called, with the send lock held, for each datagram that fails
+// or is unconfirmed.
+func (s *sender) WatchFailures(fn func(error)) {
+	s.q.Lock()
+	defer s.q.Unlock()
+	s.onFailure = fn
 }
 
 func (s *sender) explain(o batch.Outcome) error {

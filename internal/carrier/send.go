@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
+	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
 
@@ -21,7 +22,11 @@ const (
 func (s *sender) Send(p []byte, flags Flags) (seq uint64, err error) {
 	s.q.Lock()
 	if s.fitsRing(p, flags) {
-		seq = s.q.Put(s.path, p, batch.Options{More: flags&More != 0})
+		if o := (batch.Options{More: flags&More != 0}); s.runsAllowed {
+			seq = s.put(s.path, p, o)
+		} else {
+			seq = s.q.Put(s.path, p, o)
+		}
 	}
 	if seq == 0 {
 		seq, err = s.send(p, &Dest{}, flags)
@@ -35,25 +40,58 @@ func (s *sender) fitsRing(p []byte, flags Flags) bool {
 	return len(p) <= s.direct && flags&^(More|DontWait) == 0 && !s.writeBy.Passed() && s.path.Current()
 }
 
-func (s *sender) SendTo(p []byte, to Dest, flags Flags) (uint64, error) {
+func (s *sender) SendTo(p []byte, to Dest, flags Flags) (seq uint64, err error) {
 	s.q.Lock()
-	seq, err := s.send(p, &to, flags)
+	if path := s.ringTo(len(p), &to, flags); path != nil {
+		seq = s.put(path, p, batch.Options{ECN: to.ECN, More: flags&More != 0})
+	}
+	if seq == 0 {
+		seq, err = s.send(p, &to, flags)
+	}
 	s.q.Unlock()
 	return seq, err
+}
+
+// ringTo is send's checks for a server's ordinary reply. It returns a path whose ring
+// takes that many bytes, or nil for any other case.
+func (s *sender) ringTo(size int, to *Dest, flags Flags) *connect.Path {
+	addr := to.Peer.Addr()
+	if flags&^(More|DontWait|AsSocket) != 0 || s.peer.IsValid() || s.refusal != nil || s.runs.onSocket || len(s.rings) == 0 || s.writeBy.Passed() ||
+		to.Peer.Port() == 0 || addr.Is4In6() || addr.IsUnspecified() || to.Local.Is4In6() || !s.b.socket.Carries(addr) {
+		return nil
+	}
+	// Without a peer there is no s.path to keep true, and no ICMP error is pending.
+	path := s.table.Lookup(to.Peer, to.Local)
+	if path.Interface != s.outages.last || !s.outages.epoch.Holds() ||
+		path.Err != nil || path.NoCarrier || size > onRing(path) || s.gate != nil && !s.gate.admitted(path) {
+		return nil
+	}
+	return path
 }
 
 func (s *sender) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {
 	s.q.Lock()
 	defer s.q.Unlock()
-	for n < len(ps) {
-		if s.fitsRing(ps[n], flags) {
-			if put := s.q.PutMore(s.path, ps[n:], s.direct); put > 0 {
+	for least := minRun; n < len(ps); {
+		rest, fits := ps[n:], s.fitsRing(ps[n], flags)
+		if fits && s.runsAllowed {
+			rest = beforeRun(rest)
+		}
+		if !fits || len(rest) == 0 {
+			if k := s.sendRun(ps[n:], &Dest{}, flags, least); k > 0 {
+				// The rest of a run that is too long for one send may be short.
+				if n, last, least = n+k, s.q.Stats().Accepted, minRun; n < len(ps) && len(ps[n]) == len(ps[n-1]) {
+					least = 2
+				}
+				continue
+			}
+			rest = ps[n:]
+		}
+		if least = minRun; fits && s.fitsRing(ps[n], flags) {
+			if put := s.q.PutMore(s.path, rest, s.direct); put > 0 {
 				n, last = n+put, s.q.Stats().Accepted
 				continue
 			}
-		} else if k := s.sendRun(ps[n:], flags); k > 0 {
-			n, last = n+k, s.q.Stats().Accepted
-			continue
 		}
 		f := flags
 		if n < len(ps)-1 {

@@ -39,9 +39,12 @@ type sender struct {
 	rings       map[int]txRing
 	gate        sendGate // nil while no firewall has to be obeyed
 	runsAllowed bool     // runs of equal datagrams may go to the socket, as GSO sends
+	runs        runs
+	segments    [][]byte // SendSegments' scratch
 	outages     outages
-	refusal     error // why sends fail for good
-	lastFailure error // as it was reported
+	refusal     error       // why sends fail for good
+	lastFailure error       // as it was reported
+	onFailure   func(error) // may be nil
 }
 
 // txRing is what the sender knows of a ring beside the queue's part.
@@ -104,9 +107,15 @@ func (s *sender) addRing(link *host.Link, lease *fastpath.Lease) {
 	s.q.Lock()
 	defer s.q.Unlock()
 	s.q.Flush() // so that the ring does not overtake what More has queued
-	s.q.AddRing(lease.TX)
+	s.q.AddRing(ringOf(lease))
 	s.table.AddFastPath(link.Index, lease.MaxFrame)
 	s.rings[link.Index], s.direct = txRing{link, lease}, -1
+}
+
+func ringOf(lease *fastpath.Lease) batch.Ring {
+	ring := lease.TX
+	ring.BackPressure = lease.Veth()
+	return ring
 }
 
 // removeRing gives later datagrams to the socket. It waits until those on the ring
@@ -124,14 +133,14 @@ func (s *sender) removeRing(link *host.Link, cause error) {
 	delete(s.rings, link.Index)
 }
 
-// lookUp is the only way to the table, so that s.path stays true.
+// lookUp is the only way to the table for an endpoint with a peer, so that s.path stays true.
 func (s *sender) lookUp(peer netip.AddrPort, local netip.Addr) *connect.Path {
 	path := s.table.Lookup(peer, local)
 	// An outage that has ended must not claim the datagram that is about to be queued.
 	s.noteOutages()
 	s.outages.watch(s.b.host, path.Interface)
 	s.direct = -1
-	if peer == s.peer && !local.IsValid() && s.refusal == nil {
+	if peer == s.peer && !local.IsValid() && s.refusal == nil && !s.runs.onSocket {
 		if s.path = path; s.gate == nil || path.Direct > 0 && s.gate.admitted(path) {
 			s.direct = onRing(path)
 		}

@@ -16,12 +16,13 @@ import (
 )
 
 // sleeper parks receivers in Go's poller. The sources are behind a gate that is
-// open only while somebody sleeps: otherwise every arriving packet would wake an
-// idle thread, at the sender's cost.
+// closed while the receivers stay awake: otherwise every arriving packet would wake
+// an idle thread, at the sender's cost.
 type sleeper struct {
 	asleep  atomic.Int32
-	gate    *epoll.Set // has sources and bell
-	bell    *os.File   // an eventfd
+	opened  atomic.Bool // the gate; written under mu
+	gate    *epoll.Set  // has sources and bell
+	bell    *os.File    // an eventfd
 	sources watchList
 
 	// One receiver at a time waits for the gate, and the others for mu. Whatever ends
@@ -73,10 +74,29 @@ func (r *receiver) sleep(limit int) (*source, error) {
 	}
 	defer s.sources.release()
 	s.limit, s.found, s.err = limit, nil, nil
-	s.gate.Modify(s.sources.epoll, unix.EPOLLIN)
+	if !s.opened.Load() {
+		s.gate.Modify(s.sources.epoll, unix.EPOLLIN)
+		s.opened.Store(true)
+	}
 	err := s.gate.Wait(s.looker)
-	s.gate.Modify(s.sources.epoll, 0)
 	return s.found, cmp.Or(err, s.err)
+}
+
+// closeGate does nothing while somebody sleeps.
+func (s *sleeper) closeGate() {
+	if !s.opened.Load() || !s.mu.TryLock() {
+		return
+	}
+	defer s.mu.Unlock()
+	if s.opened.Swap(false) {
+		s.gate.Modify(s.sources.epoll, 0)
+	}
+}
+
+// relax saves the kernel the work of waking receivers that have not slept of late.
+func (s *sleeper) relax() {
+	s.closeGate()
+	s.sources.relax()
 }
 
 // look runs before each wait, and reports whether the receive is over.
@@ -85,7 +105,7 @@ func (r *receiver) look(uintptr) bool {
 		return true
 	}
 	ended := r.ended.Load() // first, as all that was left unread is listed by then
-	if r.found = pollEach(*r.polled.Load(), r.limit, r.turn.Load()/2, true); r.found == nil {
+	if r.found = r.pollEach(r.limit, r.turn.Load()/2, true); r.found == nil {
 		r.found = r.pollSocket(r.limit, true)
 	}
 	if r.found == nil && ended != nil {
@@ -101,6 +121,7 @@ func (s *sleeper) close() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.opened.Store(false)
 	s.gate.Close()
 	_ = s.bell.Close()
 	s.sources.close()

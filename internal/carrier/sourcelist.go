@@ -23,6 +23,9 @@ type sourceList struct {
 	polled atomic.Pointer[[]*source] // replaced under listMu, never changed in place
 	kept   atomic.Int64              // bytes of leftovers
 
+	// mapped is read-locked during a look at the listed rings, and keeps their memory.
+	mapped sync.RWMutex
+
 	listMu           sync.Mutex
 	past, pastKernel uint64 // what the sources that have left the list had lent
 }
@@ -34,24 +37,64 @@ func (l *sourceList) replace(old, next *source) {
 	list := slices.Clone(*l.polled.Load())
 	if i := slices.Index(list, old); i >= 0 {
 		list = slices.Delete(list, i, i+1)
-		if l.past += old.received.Load(); old.kernel {
-			l.pastKernel += old.received.Load()
+		if l.past += old.received(); old.kernel {
+			l.pastKernel += old.received()
 		}
 	}
 	if next != nil {
 		list = append(list, next)
 	}
+	l.mapped.Lock()
+	defer l.mapped.Unlock()
 	l.polled.Store(&list)
+}
+
+// pollEach returns a source that had something, and is now lent. It begins with the
+// one at first, which wraps.
+func (l *sourceList) pollEach(limit int, first uint32, sleeper bool) *source {
+	list := l.polled.Load()
+	n := len(*list)
+	if n == 1 && (*list)[0].take(limit, sleeper) {
+		return (*list)[0]
+	}
+	if n <= 1 {
+		return nil
+	}
+	for at, left := int(first%uint32(n)), n; left > 0; {
+		part := (*list)[at:min(n, at+left)]
+		i := l.firstActive(list, part)
+		if i < len(part) && part[i].take(limit, sleeper) {
+			return part[i]
+		}
+		seen := min(i+1, len(part))
+		if at, left = at+seen, left-seen; at == n {
+			at = 0
+		}
+	}
+	return nil
+}
+
+// firstActive returns the index of the first of part that may have something, or its
+// length. It writes to no source, so idle rings cost little and disturb no other core.
+func (l *sourceList) firstActive(list *[]*source, part []*source) (i int) {
+	l.mapped.RLock()
+	if l.polled.Load() == list { // or some may be gone, which take finds out
+		for i < len(part) && part[i].ring != nil && part[i].ring.Produced() == part[i].quietAt.Load() {
+			i++
+		}
+	}
+	l.mapped.RUnlock()
+	return i
 }
 
 // received counts the datagrams that were lent, and those of them that the kernel carried.
 func (r *receiver) received() (all, kernel uint64) {
 	r.listMu.Lock()
 	defer r.listMu.Unlock()
-	own := r.companion.received.Load()
+	own := r.companion.received()
 	all, kernel = r.past+own, r.pastKernel+own
 	for _, s := range *r.polled.Load() {
-		n := s.received.Load()
+		n := s.received()
 		if all += n; s.kernel {
 			kernel += n
 		}
@@ -61,10 +104,15 @@ func (r *receiver) received() (all, kernel uint64) {
 
 // addRing makes the receiver read one more RX ring.
 func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool) (*source, error) {
-	s := &source{in: r, fd: rx.FD, feed: &ringFeed{
+	feed := &ringFeed{
 		ring: rx.Ring, mem: rx.Mem, refill: rx.Refill, virtual: virtual, stamped: r.b.opts.Timestamps, invalid: &r.invalid,
 		zone: func(a netip.Addr) netip.Addr { return r.b.zone(a, link.Index) },
-	}}
+	}
+	// What is read ahead keeps its frames until the last is taken, so it is a small part of the ring.
+	s := &source{in: r, fd: rx.FD, feed: feed, ring: rx.Ring, ahead: min(maxLoan, int(rx.Ring.Size()/32))}
+	if r.b.opts.BusyPoll {
+		s.driver = r.newDriverPoll(link.Index, rx, feed)
+	}
 	if err := r.sources.add(rx.FD); err != nil {
 		return nil, err
 	}
@@ -81,7 +129,11 @@ func (r *receiver) retire(s *source, keep bool, free func()) {
 		if keep {
 			rest = r.copyUnread(s)
 		}
+		if s.driver != nil {
+			s.driver.close()
+		}
 		r.replace(s, rest)
+		r.ready.CompareAndSwap(s, nil)
 		r.wake()
 		free()
 	})
@@ -93,11 +145,14 @@ func (r *receiver) copyUnread(s *source) *source {
 	defer s.copying.Unlock()
 	rest := &leftovers{in: r}
 	for full := false; !r.isShut.Load() && (!full || !s.kernel); s.feed.done() { // a socket can be filled for ever
-		n := s.feed.read(s.messages[:])
-		if n == 0 {
+		ms := s.messages[s.to:s.end] // which were read ahead
+		if s.to = s.end; len(ms) == 0 {
+			ms = s.messages[:s.feed.read(s.messages[:])]
+		}
+		if len(ms) == 0 {
 			break
 		}
-		for _, m := range s.messages[:n] {
+		for _, m := range ms {
 			if full = r.kept.Load() > maxLeftovers; full {
 				r.forfeited.Add(1)
 				continue

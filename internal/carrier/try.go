@@ -19,13 +19,13 @@ func (r *receiver) TryReceive(limit int) (Loan, error) {
 	}
 	ended, rings, turn := r.ended.Load(), *r.polled.Load(), r.turn.Add(1)
 	if turn%relaxTurns == 0 {
-		r.sources.relax()
+		r.relax()
 	}
 	// Beside rings, the socket is read only when it may have something.
 	socketDue := len(rings) == 0 || !r.alert.armed.Load() || r.socketBusy.Load()
 	var s *source
 	if turn&1 == 0 || !socketDue {
-		s = pollEach(rings, limit, turn/2, false)
+		s = r.pollEach(limit, turn/2, false)
 	}
 	if s == nil && socketDue {
 		if s = r.pollSocket(limit, false); s == nil && len(rings) > 0 && ended == nil {
@@ -34,8 +34,11 @@ func (r *receiver) TryReceive(limit int) (Loan, error) {
 			}
 		}
 		if s == nil && turn&1 != 0 {
-			s = pollEach(rings, limit, turn/2, false)
+			s = r.pollEach(limit, turn/2, false)
 		}
+	}
+	if s == nil && r.socketBusy.Load() { // a ring has yielded to it
+		s = r.pollSocket(limit, false)
 	}
 	if s != nil {
 		return s, nil

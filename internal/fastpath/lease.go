@@ -48,6 +48,7 @@ type Receiver struct {
 	FD     int
 	socket *xdp.Socket
 	queue  *queue
+	lease  *Lease
 }
 
 // Refill releases the ring's entries from one index to another, with their frames.
@@ -93,7 +94,7 @@ func (l *Lease) openReceivers() error {
 			return errors.Join(err, socket.Close())
 		}
 		l.mu.Lock()
-		l.rx = append(l.rx, &Receiver{Ring: socket.Ring, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q})
+		l.rx = append(l.rx, &Receiver{Ring: socket.Ring, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q, lease: l})
 		l.mu.Unlock()
 	}
 	return nil

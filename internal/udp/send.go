@@ -26,6 +26,7 @@ type sender struct {
 	// shortRuns is set once the kernel, older than 6.9, has refused more than
 	// maxBatch segments.
 	shortRuns bool
+	refusals  gsoRefusals
 }
 
 func (s *sender) allocate() {
@@ -39,17 +40,23 @@ func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 	if ds = s.admit(ds[:min(len(ds), maxBatch)]); len(ds) == 0 {
 		return 0, 1, errTooManyWaiting
 	}
-	first := gsoLength(ds)
-	n := s.prepare(ds, first, true)
+	first, gso, refusal := gsoLength(ds), true, unix.Errno(0)
+	if first > 1 && !s.TakesGSO(ds[0].Interface, len(ds[0].Data)) {
+		first, gso = 1, false
+	}
+	n := s.prepare(ds, first, gso)
 	for try, errorsRead := 0, s.errorsRead.Load(); ; try++ {
 		done, errno := mmsg(unix.SYS_SENDMMSG, s.fd, s.out.headers[:n], 0)
 		switch {
 		case errno == 0:
+			if refusal != 0 {
+				s.out.refuseGSO(ds[0].Interface, len(ds[0].Data), refusal)
+			}
 			return first + done - 1, 0, nil
 		case errno == unix.EAGAIN:
 			return 0, 0, nil
 		case first > 1 && (errno == unix.EINVAL || errno == unix.EIO || errno == unix.EMSGSIZE):
-			first = 1 // this route takes no GSO, or none of this size
+			first, refusal = 1, errno // this route takes no GSO, or none of this size
 			n = s.prepare(ds, first, false)
 		case errno == unix.ENOBUFS && first > 1:
 			return 0, first, errBatchDropped
@@ -66,6 +73,9 @@ func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
 // SendRun implements batch.Socket. If the kernel refuses the run it takes nothing,
 // and the caller falls back to Send, which finds out why.
 func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
+	if !s.TakesGSO(d.Interface, len(ps[0])) {
+		return 0, nil
+	}
 	s.out.allocate()
 	if s.out.shortRuns {
 		ps = ps[:min(len(ps), maxBatch)]

@@ -1,0 +1,127 @@
+//go:build linux
+
+package carrier
+
+import (
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/napi"
+)
+
+const (
+	// streamPolls is how many polls in vain end a stream. A backlog begins one, and a
+	// lone request never makes that: polling would only lengthen its round trip.
+	streamPolls = 256
+	// passWait bounds the wait for a datagram that was left to the kernel.
+	passWait = time.Millisecond
+	// searchPause separates the tries to find a socket that knows the queue.
+	searchPause = time.Second
+)
+
+// driverPoll is BusyPoll for one RX ring: during a stream, the ring's reader runs the
+// driver's poll loop. That takes a socket that has the queue's NAPI ID.
+//
+// On a NIC the AF_XDP socket has it. On veth a UDP socket has to learn it from a
+// datagram, which the program leaves to the kernel. The companion does for an endpoint
+// with one queue or one peer. Otherwise each busy queue gets a socket of its own.
+//
+// The source's user guards it.
+type driverPoll struct {
+	in    *receiver
+	feed  *ringFeed
+	rx    *fastpath.Receiver
+	link  int
+	veth  bool
+	eager bool // the operator has deferred interrupts, so every datagram begins a stream
+
+	fd         int // polls the queue, or is -1
+	own        *learner
+	left       int // polls before the stream is over
+	nextSearch time.Duration
+
+	byCompanion bool
+	passing     bool   // the queue's first datagram goes to the companion, and may be unread
+	before      uint64 // what the companion had lent by then
+}
+
+// newDriverPoll precedes the steering of rx's traffic. A socket that cannot be set up
+// polls nothing, and the interrupts go on doing the work.
+func (r *receiver) newDriverPoll(link int, rx *fastpath.Receiver, feed *ringFeed) *driverPoll {
+	lease, queue := rx.Lease()
+	p := &driverPoll{in: r, feed: feed, rx: rx, link: link, veth: lease.Veth(), eager: napi.Deferred(lease.Device()), fd: -1}
+	_ = napi.Enable(rx.FD, p.eager)
+	// A connected socket has the ID of its last datagram, and any other that of its first.
+	_, peer := r.b.Addrs()
+	p.byCompanion = p.veth && (peer.IsValid() || len(lease.RX()) == 1 && napi.ID(r.companion.fd) == 0)
+	if p.byCompanion && napi.Enable(r.companion.fd, p.eager) == nil {
+		p.before = r.companion.received()
+		p.passing = lease.PassOne(queue) == nil
+	}
+	return p
+}
+
+func (p *driverPoll) streaming() bool { return p.left > 0 }
+
+// read is feed.read with polling.
+func (p *driverPoll) read(ms []Message) int {
+	if p.passing && p.yields() {
+		return 0
+	}
+	n := p.feed.read(ms)
+	if n == 0 && p.left > 0 {
+		if p.left--; p.fd < 0 {
+			p.left = 0
+		} else if napi.Poll(p.fd) && p.fd == p.in.companion.fd {
+			p.in.socketBusy.Store(true) // it polls only while it is empty
+		}
+		n = p.feed.read(ms)
+	}
+	if n > 1 || n == 1 && p.eager {
+		if p.left = streamPolls; p.fd < 0 && now() >= p.nextSearch {
+			p.fd = p.search()
+			p.nextSearch = now() + searchPause
+		}
+	}
+	return n
+}
+
+// yields reports that the ring has to wait for the companion, which has the datagram
+// that came before the ring's first.
+func (p *driverPoll) yields() bool {
+	companion := &p.in.companion
+	if p.feed.ring.Produced() == p.feed.next {
+		return true
+	}
+	p.passing = false
+	for end := now() + passWait; companion.received() == p.before && !p.in.socketShared.Load() && now() < end; {
+		if napi.Poll(companion.fd) {
+			p.in.socketBusy.Store(true)
+			p.in.wake()
+			return true
+		}
+	}
+	return false
+}
+
+// search returns a socket that polls the queue, or -1.
+func (p *driverPoll) search() int {
+	switch {
+	case napi.ID(p.rx.FD) != 0:
+		return p.rx.FD
+	case !p.veth:
+		return -1
+	case p.byCompanion && napi.ID(p.in.companion.fd) != 0:
+		return p.in.companion.fd
+	}
+	if p.own = p.learn(); p.own == nil {
+		return -1
+	}
+	return p.own.fd
+}
+
+func (p *driverPoll) close() {
+	if p.own != nil {
+		p.own.socket.Close()
+	}
+}

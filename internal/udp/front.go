@@ -1,0 +1,38 @@
+package udp
+
+import (
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// OpenInFront returns a socket in the calling thread's namespace that gets, in place
+// of s, what arrives for s by the interface with this index.
+func (s *Socket) OpenInFront(link int) (front *Socket, err error) {
+	err = s.Control(func(fd int) error {
+		// Both need SO_REUSEADDR, but only during the bind.
+		if s.option(unix.SOL_SOCKET, unix.SO_REUSEADDR) == 0 {
+			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+				return os.NewSyscallError("setsockopt", err)
+			}
+			defer func() { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0) }()
+		}
+		local, scope := s.Local()
+		front, err = Open(Options{Local: local, Scope: scope, DualStack: s.v4 && s.v6, Device: link, Shared: true, OwnGroups: true, RecvBuffer: 1 << 20})
+		if peer, scope := s.Peer(); err == nil && peer.IsValid() {
+			if err = front.Connect(peer, scope); err != nil {
+				front.Close()
+			}
+		}
+		return err
+	})
+	return front, err
+}
+
+// Deafen binds the socket to an interface that does not exist.
+func (s *Socket) Deafen() error {
+	return s.Control(func(fd int) error {
+		return os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, math.MaxInt32))
+	})
+}
