@@ -54,7 +54,7 @@ func runTests(config dgram.Config) {
 		mode:   rig.Mode(os.Getenv(rig.EnvMode)),
 		config: config,
 	}
-	testing.Main(regexp.MatchString, []testing.InternalTest{
+	tests := []testing.InternalTest{
 		{Name: "Payloads", F: b.testPayloads},
 		{Name: "Defaults", F: b.testDefaults},
 		{Name: "Conformance", F: b.testConformance},
@@ -67,8 +67,15 @@ func runTests(config dgram.Config) {
 		{Name: "Batching", F: b.testBatching},
 		{Name: "VLAN", F: b.testVLAN},
 		{Name: "Jumbo", F: b.testJumbo},
-		{Name: "Bond", F: b.testBond},
-	}, nil, nil)
+	}
+	if b.mode != rig.Generic { // which PathAuto does not take
+		tests = append(tests, testing.InternalTest{Name: "Promotion", F: b.testPromotion})
+	}
+	// QEMU's virtio-net has no larger ring to set.
+	if driver, _ := os.Readlink(hostSys + "/class/net/" + nic.Name + "/device/driver"); b.mode == rig.ZeroCopy && strings.HasSuffix(driver, "/igb") {
+		tests = append(tests, testing.InternalTest{Name: "LargeRing", F: b.testLargeRing})
+	}
+	testing.Main(regexp.MatchString, append(tests, testing.InternalTest{Name: "Bond", F: b.testBond}), nil, nil)
 }
 
 func runInit() error {

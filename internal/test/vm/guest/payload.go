@@ -32,11 +32,7 @@ func exchange(t testing.TB, e *dgram.Endpoint, peer net.PacketConn, sizes []int)
 		}
 		e.Flush()
 		expect(t, peer, sizes, outbound)
-		for _, size := range sizes {
-			_, err := peer.WriteTo(payload(size, inbound), e.LocalAddr())
-			nettest.Check(t, err)
-		}
-		expect(t, e, sizes, inbound)
+		receive(t, e, peer, sizes)
 	}
 }
 
@@ -50,6 +46,27 @@ func (b bench) exchangeFast(t testing.TB, e *dgram.Endpoint, peer net.PacketConn
 	}
 	if after := nettest.Counters(t, b.link.Host); after != kernel {
 		t.Errorf("the kernel's UDP counters went from %+v to %+v", kernel, after)
+	}
+}
+
+// receiveFast fails unless e gets a payload of each size from its rings.
+func (b bench) receiveFast(t testing.TB, e *dgram.Endpoint, peer net.PacketConn, sizes []int) {
+	t.Helper()
+	kernel := nettest.Counters(t, b.link.Host)
+	receive(t, e, peer, sizes)
+	if after := nettest.Counters(t, b.link.Host); after != kernel {
+		t.Errorf("the kernel's UDP counters went from %+v to %+v", kernel, after)
+	}
+}
+
+func receive(t testing.TB, e *dgram.Endpoint, peer net.PacketConn, sizes []int) {
+	t.Helper()
+	for sizes := range slices.Chunk(sizes, window) {
+		for _, size := range sizes {
+			_, err := peer.WriteTo(payload(size, inbound), e.LocalAddr())
+			nettest.Check(t, err)
+		}
+		expect(t, e, sizes, inbound)
 	}
 }
 

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/safchain/ethtool"
+
+	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/internal/test/vm/rig"
+)
+
+// setRing is `ethtool -G rx`.
+func (b bench) setRing(t testing.TB, frames int) {
+	t.Helper()
+	nettest.Check(t, b.link.Host.Do(func() error {
+		tool, err := ethtool.NewEthtool()
+		if err != nil {
+			return err
+		}
+		defer tool.Close()
+		ring, err := tool.GetRing(b.link.Name)
+		if ring.RxPending = uint32(frames); err == nil {
+			_, err = tool.SetRing(b.link.Name, ring)
+		}
+		return err
+	}))
+}
+
+// testLargeRing reads from the fill rings how many frames the driver has taken.
+func (b bench) testLargeRing(t *testing.T) {
+	const frames = 4096
+	before := b.driver(t).RxRing
+	b.setRing(t, frames)
+	t.Cleanup(func() { b.setRing(t, before) })
+	b.awaitLink(t)
+	b.config.RxRing = 64
+	e, peer := b.dial(t, nettest.IPv4)
+	b.exchangeFast(t, e, peer, span(0, 1400, 200)) // after which the kernel publishes its index
+
+	h := nettest.In(t, b.link.Host, func() (*host.Host, error) { return host.Open(t.Context()) })
+	defer h.Close()
+	link, err := h.Link(b.link.Index)
+	nettest.Check(t, err)
+	lease, err := fastpath.Acquire(t.Context(), fastpath.Request{Host: h, Link: link})
+	nettest.Check(t, err)
+	defer lease.Release()
+	var taken []uint32
+	for _, rx := range lease.RX() {
+		taken = append(taken, rx.UMEM().Fill.Consumed())
+	}
+	if slices.Max(taken) < frames-1 {
+		t.Errorf("the queues have taken %v frames, for rings of %d", taken, frames)
+	}
+}
+
+// testPromotion opens an endpoint behind an obstacle, and removes that.
+func (b bench) testPromotion(t *testing.T) {
+	b.config.Path = dgram.PathAuto
+	promoted := func(t *testing.T, reason string, remove func()) {
+		e := dgramtest.Listen(t, b.link.Host, b.config, b.local(nettest.IPv4))
+		if info := e.Info(); info.Path != dgram.PathKernel || !strings.Contains(info.Reason, reason) {
+			t.Errorf("Info is %+v, want the kernel path and %q", info, reason)
+		}
+		remove()
+		nettest.Until(t, "the endpoint is on the fast path", func() bool { return e.Info().Path == dgram.PathXDP })
+		b.awaitLink(t)
+		b.checkMode(t, e)
+		b.receiveFast(t, e, b.peer(t, nettest.IPv4), span(0, 1400, 50))
+	}
+	t.Run("with the carrier", func(t *testing.T) {
+		b.setCable(t, false)
+		t.Cleanup(func() { b.setCable(t, true) })
+		promoted(t, "carrier", func() { b.setCable(t, true) })
+	})
+	if b.driver(t).Name != "igb" {
+		return // virtio-net takes XDP at any MTU on newer kernels
+	}
+	t.Run("by the advice of Reason", func(t *testing.T) {
+		nettest.Check(t, b.link.SetMTU(rig.JumboMTU))
+		t.Cleanup(func() { nettest.Check(t, b.link.SetMTU(rig.MTU)) })
+		b.awaitLink(t)
+		promoted(t, "`ip link set nic mtu 3046`", func() { nettest.Check(t, b.link.SetMTU(3046)) })
+	})
+}
