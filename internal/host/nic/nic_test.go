@@ -1,0 +1,29 @@
+package nic
+
+import (
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// A bridge is its port's master as an hv_netvsc is its virtual function's.
+func TestLowerFindsTheInterfaceBelow(t *testing.T) {
+	l := nettest.Pair(t, testenv.Options{}).A
+	upper := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "upper"}}
+	nettest.Check(t, l.Host.Netlink().LinkAdd(upper))
+	lower := func() string {
+		return nettest.In(t, l.Host, func() (string, error) { return Lower(upper.Index), nil })
+	}
+	if got := lower(); got != "" {
+		t.Errorf("found %q below a lone interface", got)
+	}
+	nettest.Check(t, l.Host.Netlink().LinkSetMasterByIndex(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.Index}}, upper.Index))
+	if got := lower(); got != l.Name {
+		t.Errorf("found %q, want %q", got, l.Name)
+	}
+}
