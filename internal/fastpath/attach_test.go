@@ -85,8 +85,8 @@ func TestGenericModeIsOnlyForThoseWhoAsk(t *testing.T) {
 	r := request(t, p.A, true)
 	_, err := acquire(t, r)
 	mentions(t, fmt.Sprint(err), append(commands, "PathXDP")...)
-	if nettest.Attached(t, p.A) {
-		t.Fatal("a program is attached")
+	if nettest.Attached(t, p.A) || s.umem != nil {
+		t.Fatal("generic mode was set up, if only for a moment")
 	}
 
 	asking := r
