@@ -50,7 +50,7 @@ func TestFramedTryRecv(t *testing.T) {
 
 func TestFramedMessagesKeepTheirArrivalTime(t *testing.T) {
 	framedOnEachPath(t, func(l *framedLab) {
-		l.ca.Pack, l.cb.Timestamps = true, true
+		l.ca.Pack, l.cb.Timestamps, l.cb.Path = true, true, dgram.PathKernel
 		l.eachKind(func(a, b *dgram.Endpoint) {
 			before := time.Now()
 			_, _, err := a.SendBatch([][]byte{[]byte("one"), []byte("three")}, 0)

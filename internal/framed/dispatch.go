@@ -79,6 +79,7 @@ func (c *Conn) input(ms []carrier.Message, kernel bool) (n int) {
 // admit makes the Conn of the caller that sent m, unless the Listener has just ended.
 func (l *Listener) admit(caller session.Caller, m *carrier.Message) bool {
 	c, cfg := newConn(&l.options, l.framing)
+	cfg.Trim = c.reports.trim
 	bound, _ := l.inner.Addrs()
 	if m.Local.IsValid() {
 		bound = netip.AddrPortFrom(m.Local, bound.Port())

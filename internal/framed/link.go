@@ -63,6 +63,15 @@ func (r *reports) add(e cq.Entry, kernel bool) {
 	}
 }
 
+// trim frees the memory that is not in use. Conn.mu is held.
+func (r *reports) trim() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.spare = nil; len(r.list) == 0 {
+		r.list = nil
+	}
+}
+
 func (r *reports) deliver(s *session.Session) {
 	r.willDeliver.Store(false)
 	if !r.nonEmpty.Load() {

@@ -45,6 +45,8 @@ type Config struct {
 	// TryRuns says that a link that has rings may still give a run of equal-sized
 	// packets to its kernel socket.
 	TryRuns bool
+	// Trim is called when an accepted session is idle, for the owner to free its buffers too.
+	Trim func()
 }
 
 // Never is the Deadline of a session that has no timer running.

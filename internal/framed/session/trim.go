@@ -35,6 +35,9 @@ func (s *Session) trim(now time.Duration) {
 	s.out.packets.trim()
 	s.flights.trim()
 	s.requests.trim()
+	if s.cfg.Completions.Trim(); s.cfg.Trim != nil {
+		s.cfg.Trim()
+	}
 	for i := range s.acks {
 		if l := &s.acks[i]; l.next() == Never {
 			*l = newAckList(l.kind)

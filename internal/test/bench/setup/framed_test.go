@@ -40,12 +40,15 @@ func liveHeap() float64 {
 // directions, and vanishes without a word, so that only the accepted endpoints are
 // left in the process. The target is 16 KiB.
 func BenchmarkIdleAcceptedEndpoint(b *testing.B) {
-	const peers, burst, target = 500, 32, 16
+	const peers, burst, target = 500, 128, 16
 	worst := 0.0
 	for b.Loop() {
 		r := nettest.Routed(b, testenv.Options{})
 		ln := listenFramed(b, &testenv.Pair{A: r.A, B: r.B})
 		callers, accepted := make([]*dgram.Endpoint, peers), make([]*dgram.Endpoint, peers)
+		// Not a deadline for each caller: the runtime keeps a stopped timer, and so its
+		// endpoint, for some time.
+		watchdog := time.AfterFunc(3*nettest.Patience, func() { panic("a message was lost") })
 		before := liveHeap()
 		for i := range peers {
 			callers[i] = nettest.In(b, r.A.Host, func() (*dgram.Endpoint, error) {
@@ -63,6 +66,7 @@ func BenchmarkIdleAcceptedEndpoint(b *testing.B) {
 		time.Sleep(2 * time.Second) // after which an endpoint counts as idle
 		worst = max(worst, (liveHeap()-before)/peers/1024)
 		abort(b, accepted...)
+		watchdog.Stop()
 	}
 	b.ReportMetric(0, "ns/op")
 	if b.ReportMetric(worst, "KiB/endpoint"); worst > target {
@@ -71,7 +75,6 @@ func BenchmarkIdleAcceptedEndpoint(b *testing.B) {
 }
 
 func confirmBurst(b *testing.B, from, to *dgram.Endpoint, n int) {
-	nettest.Check(b, to.SetReadDeadline(time.Now().Add(nettest.Patience)))
 	_, _, err := from.SendBatch(slices.Repeat([][]byte{make([]byte, 1000)}, n), dgram.CommitComplete)
 	for got := 0; got < n && err == nil; {
 		_, err = to.Recv(func(m dgram.Message) {
