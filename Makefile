@@ -16,7 +16,7 @@ RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release
 OLD := $(CURDIR)/.cache/release-$(RELEASE)
 FUZZTIME ?= 10s
 
-.PHONY: build test fuzz perf bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
+.PHONY: build test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
@@ -24,7 +24,7 @@ build:
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
 test: old-release
-	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 socat:socat sockperf:sockperf sysctl:procps tshark:tshark
+	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 nft:nftables socat:socat sockperf:sockperf sysctl:procps tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
@@ -38,10 +38,14 @@ fuzz:
 perf: build
 	$(SUDO) bin/xdpfab perf $(ARGS)
 
-bench:
+bench-build: old-release
+	@$(NEED) nft:nftables
 	go build -o bin/xdpfab-bench ./internal/test/bench
 	go test -c -o bin/carrier.test ./internal/carrier
-	$(SUDO) bin/xdpfab-bench -cost bin/carrier.test -out docs $(ARGS)
+	bash internal/test/bench/build-old $(RELEASE) .cache/bench-old
+
+bench: bench-build
+	$(SUDO) bin/xdpfab-bench -cost bin/carrier.test -old .cache/bench-old -out docs $(ARGS)
 
 bench-setup:
 	go test $(AS_ROOT) -run '^$$' -bench . -count 5 $(ARGS) ./internal/test/bench/setup

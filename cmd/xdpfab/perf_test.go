@@ -99,7 +99,7 @@ func TestPerfJSONNames(t *testing.T) {
 	nettest.Check(t, json.Unmarshal([]byte(p.stdout.String()), &got))
 	const common = "test transport mode link size batch flows seconds sent received lost loss rounds "
 	for i, names := range []string{
-		common + "pps link_pps bps reordered duplicates send_cpu_ns recv_cpu_ns jitter_us",
+		common + "pps link_pps bps reordered duplicates send_cpu_ns recv_cpu_ns rounds_recv_cpu_ns jitter_us",
 		common + "p50_us p90_us p99_us p999_us max_us rounds_p99_us",
 	} {
 		delete(got.Results[i], "intervals") // there only if the machine stalled for a second

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/release"
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -25,27 +27,40 @@ func TestMain(m *testing.M) {
 }
 
 func TestJudge(t *testing.T) {
-	a, b := rate("xdp", 64, plain), rate("udp", 64, plain)
+	a, b := rate("auto", small), rate("udp", small)
 	for name, c := range map[string]struct {
 		target target
-		loss   float64
-		holds  bool
+		flaw   perf.Result // of a
+		median float64
+		want   string
 	}{
-		"met":       {atLeast(3, a, b), 0, true},
-		"missed":    {atLeast(3.1, a, b), 0, false},
-		"below":     {atMost(3, a, b), 0, true},
-		"above":     {atMost(2.9, a, b), 0, false},
-		"with loss": {atLeast(1, a, b), perf.MaxLoss, false},
+		"met":          {atLeast(3, a, b), perf.Result{}, 3, holds},
+		"missed":       {atLeast(3.1, a, b), perf.Result{}, 3, missed},
+		"below":        {atMost(3, a, b), perf.Result{}, 3, holds},
+		"above":        {atMost(2.9, a, b), perf.Result{}, 3, missed},
+		"of a sum":     {atMost(1.5, a, b).plus(b), perf.Result{}, 1.5, holds},
+		"only shown":   {shown(a, b), perf.Result{}, 3, ""},
+		"within noise": {noSlower(a), perf.Result{}, 0.8, level},
+		"slower":       {noSlower(b), perf.Result{}, 0.5, missed},
+		"no result":    {atLeast(1, a, idle), perf.Result{}, 0, failed},
+		"with loss":    {atLeast(1, a, b), perf.Result{Loss: perf.MaxLoss}, 3, missed},
+		"reordered":    {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{Reordered: 1}}, 3, missed},
+		"fallen back":  {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{}, Mode: "kernel path"}, 3, missed},
 	} {
-		// Round by round the ratios are 3, 2 and 4. That of the medians is 2.
-		f := figures{a: {Rounds: []float64{3, 4, 40}}, b: {Rounds: []float64{1, 2, 10}, Loss: c.loss}}
-		if v := c.target.judge("", f); v.Median != 3 || v.Holds != c.holds {
+		// Round by round the ratios of a to b are 3, 2 and 4. That of the medians is 2.
+		c.flaw.Rounds = []float64{3, 4, 40}
+		f := figures{
+			a: c.flaw, b: {Rounds: []float64{1, 2, 10}},
+			a.released(): {Rounds: []float64{2, 5, 80}}, b.released(): {Rounds: []float64{2, 4, 20}},
+		}
+		if v := c.target.judge("", f); v.Median != c.median || v.Verdict != c.want {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
 }
 
-// The whole matrix runs, briefly, with a script in place of the Go benchmarks.
+// The whole matrix runs, briefly. A script takes the place of today's Go
+// benchmarks, and fails one of them.
 func TestRunPublishes(t *testing.T) {
 	dir := t.TempDir()
 	base, script := filepath.Join(dir, "performance"), filepath.Join(dir, "cost")
@@ -53,9 +68,15 @@ func TestRunPublishes(t *testing.T) {
 	nettest.Check(t, err)
 	nettest.Check(t, os.WriteFile(base+".md", page, 0o600))
 	nettest.Check(t, os.WriteFile(script, []byte(`#!/bin/sh
-printf 'BenchmarkCost%s-2 \t 100 \t %s ns/op\n' Copy 10 Send 25.0 Recv 21.5
+case $2 in *Copy$) ns=10 ;; *Recv$) ns=21.5 ;; *Recv6$) exit 1 ;; *) ns=25.0 ;; esac
+printf 'BenchmarkCost-2 \t 100 \t %s ns/op\n' $ns
 `), 0o700))
-	nettest.Check(t, run(t.Context(), options{rounds: 1, duration: 50 * time.Millisecond, cost: script, out: dir}))
+	if out, err := exec.CommandContext(t.Context(), "bash", "build-old", release.First, dir).CombinedOutput(); err != nil {
+		t.Fatalf("build-old: %v: %s\nif a module is missing, run `make old-release` first", err, out)
+	}
+	if err := run(t.Context(), options{rounds: 1, duration: 30 * time.Millisecond, cost: script, old: dir, out: dir}); err == nil {
+		t.Error("a cell failed, and the run did not")
+	}
 
 	read := func(ext string) []byte {
 		data, err := os.ReadFile(base + ext)
@@ -64,18 +85,23 @@ printf 'BenchmarkCost%s-2 \t 100 \t %s ns/op\n' Copy 10 Send 25.0 Recv 21.5
 	}
 	var rep report
 	nettest.Check(t, json.Unmarshal(read(".json"), &rep))
+	if want := len(cells(rows)) - 1; len(rep.Results) != want || len(rep.Failures) != attempts {
+		t.Errorf("%d results, want %d; the failures are %q", len(rep.Results), want, rep.Failures)
+	}
 	for _, r := range rep.Results {
 		if r.Rounds[0] <= 0 || r.Received == 0 && r.Test != cost && r.Test != agent.Idle {
-			t.Errorf("the %s test of %v measured nothing: %+v", r.Test, cellOf(r), r)
+			t.Errorf("%s measured nothing: %+v", r.Name, r)
 		}
 	}
-	for _, line := range []string{"| Send ÷ Copy | 2.50 | 2.50–2.50 |\n", "| Recv ÷ Copy | 2.15 | 2.15–2.15 |\n"} {
-		if !strings.Contains(string(read(".md")), line) {
-			t.Errorf("the page lacks %q", line)
-		}
+	if line := "| time: Send ÷ Copy | 2.50 | 2.50–2.50 |\n"; !strings.Contains(string(read(".md")), line) {
+		t.Errorf("the page lacks %q", line)
 	}
 	printed := verdictRows(rep.Targets)
-	for _, want := range [][]string{{"Send ÷ Copy", "≤ 3", "2.50", "2.50–2.50", "holds"}, {"Recv ÷ Copy", "≤ 2", "2.15", "2.15–2.15", "MISSED"}} {
+	for _, want := range [][]string{
+		{"time: SendTo ÷ Send", "≤ 1.5", "1.00", "1.00–1.00", holds},
+		{"time: Recv ÷ Copy", "≤ 2", "2.15", "2.15–2.15", missed},
+		{"time: Recv6 ÷ Recv", "≤ 1.2", "-", "-", failed},
+	} {
 		if !slices.ContainsFunc(printed, func(row []string) bool { return slices.Equal(row[1:], want) }) {
 			t.Errorf("the targets lack %q: %q", want, printed)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"html"
 	"slices"
+	"strings"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
@@ -22,23 +23,25 @@ const perSecond = "messages a second, more is better"
 // panels fill two columns, row by row.
 var panels = []panel{
 	{"64 B, a packet for each message", perSecond, []cell{
-		rate("udp", 64, plain), rate("mmsg", 64, plain), rate("xdp", 64, plain), rate("raw", 64, plain),
-		rate("mmsg", 64, tuned), rate("xdp", 64, tuned), rate("gso", 64, segmented),
+		rate("udp", small), rate("mmsg", small), rate("mmsg-poll", small), rate("raw", small), rate("xdp", small), rate("xdp-poll", small),
+		rate("gso", small).on(segmented),
 	}},
 	{"1400 B, a packet for each message", perSecond, []cell{
-		rate("udp", 1400, plain), rate("mmsg", 1400, plain), rate("xdp", 1400, plain), rate("raw", 1400, plain),
-		rate("gso", 1400, segmented),
+		rate("udp", large), rate("mmsg", large), rate("mmsg-poll", large), rate("raw", large), rate("xdp", large), rate("xdp-poll", large),
+		rate("gso", large).on(segmented),
 	}},
 	{"64 B, many messages in a packet or GSO buffer", perSecond, []cell{
-		rate("packed", 64, plain), rate("packed", 64, tuned), rate("kernel", 64, plain), rate("gso", 64, plain),
+		rate("packed", small), rate("packed", small).on(tuned), rate("kernel", small), rate("gso", small),
 	}},
 	{"1400 B, where GSO buffers cross veth whole", perSecond, []cell{
-		rate("xdp", 1400, plain), rate("kernel", 1400, plain), rate("gso", 1400, plain),
+		rate("xdp", large), rate("kernel", large), rate("gso", large),
 	}},
 	{"Round trip, 64 B", "median in µs, less is better", []cell{
-		roundTrip("udp"), roundTrip("udp-spin"), roundTrip("xdp"), roundTrip("raw"),
+		roundTrip("udp"), roundTrip("udp-spin"), roundTrip("xdp"), roundTrip("xdp-poll"), roundTrip("raw"),
 	}},
-	{"One listener, 64 B", "replies a second, more is better", []cell{listener(1), listener(10000)}},
+	{"One listener, 64 B", "replies a second, more is better", []cell{
+		server("xdp", 1), server("xdp", 10000), server("xdp", 1).overIPv6(), server("xdp", 1000000).overIPv6(),
+	}},
 }
 
 // Measures in pixels.
@@ -58,7 +61,7 @@ func color(c cell) string {
 	switch {
 	case c.transport == "raw":
 		return limit
-	case slices.Contains([]string{"xdp", "framed", "packed", "kernel"}, c.transport):
+	case slices.Contains([]string{"xdp", "xdp-poll", "framed", "packed", "kernel"}, c.transport):
 		return ours
 	}
 	return theirs
@@ -67,10 +70,11 @@ func color(c cell) string {
 // label names a cell for a reader who has not seen the page.
 func label(c cell) string {
 	if c.peers > 0 {
-		return c.String()
+		return strings.TrimPrefix(c.String(), c.transport+", ")
 	}
 	name := map[string]string{
 		"udp": "net.UDPConn", "udp-spin": "spinning socket", "mmsg": "sendmmsg", "gso": "GSO", "raw": "bare rings",
+		"mmsg-poll": "sendmmsg, polling", "xdp-poll": "xdpfab, BusyPoll",
 		"xdp": "xdpfab", "kernel": "xdpfab, kernel path", "packed": "xdpfab, packed",
 	}[c.transport]
 	if c.link != plain {
@@ -93,6 +97,7 @@ func (c *canvas) rect(x, y, w, h float64, fill string) {
 func (p panel) draw(c *canvas, x, y float64, f figures) float64 {
 	c.text(x, y+14, ink, `font-size="14" font-weight="bold"`, p.title)
 	c.text(x, y+32, faint, "", p.unit)
+	p.cells = slices.DeleteFunc(slices.Clone(p.cells), func(one cell) bool { return len(f[one].Rounds) == 0 })
 	var most float64
 	for _, one := range p.cells {
 		most = max(most, perf.Quantile(f[one].Rounds, 0.75))
@@ -116,7 +121,7 @@ func (p panel) draw(c *canvas, x, y float64, f figures) float64 {
 // chart draws the report as SVG, on a background of its own for dark pages.
 func (r report) chart() []byte {
 	var c canvas
-	f, y := r.figures(), float64(margin)
+	f, y := r.figures, float64(margin)
 	for pair := range slices.Chunk(panels, 2) {
 		var height float64
 		for i, p := range pair {

@@ -2,64 +2,208 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/units"
 )
 
-// figures are the results by cell.
+// figure is what a target reads from a result, in each round.
+type figure int
+
+const (
+	usual     figure = iota // a rate, a median round trip, or nanoseconds
+	p99                     // of the round trips
+	cpu                     // a server's, for each reply
+	wait                    // in µs
+	coreShare               // in percent
+)
+
+func (f figure) read(r perf.Result) []float64 {
+	scale := 1.0
+	switch {
+	case len(r.Rounds) == 0:
+		return nil
+	case f == p99:
+		return r.P99s
+	case f == cpu:
+		return r.RecvCPUs
+	case f == wait:
+		scale = 1e-3
+	case f == coreShare:
+		scale = 100
+	}
+	values := make([]float64, len(r.Rounds))
+	for i, v := range r.Rounds {
+		values[i] = v * scale
+	}
+	return values
+}
+
+// target bounds the ratio of a's figure to b's, or without b, a's figure itself.
+type target struct {
+	a, b   cell
+	extra  cell // added to b
+	figure figure
+	bound  float64 // 0 for a ratio that is only shown
+	atMost bool
+}
+
+func shown(a, b cell) target                  { return target{a: a, b: b} }
+func atLeast(bound float64, a, b cell) target { return target{a: a, b: b, bound: bound} }
+func atMost(bound float64, a, b cell) target  { return target{a: a, b: b, bound: bound, atMost: true} }
+
+// noSlower holds c against itself on the first release's library.
+func noSlower(c cell) target {
+	return target{a: c, b: c.released(), bound: 1, atMost: c.test == agent.Latency || c.test == cost}
+}
+
+func (t target) of(f figure) target { t.figure = f; return t }
+func (t target) plus(c cell) target { t.extra = c; return t }
+
+func (t target) meets(v float64) bool {
+	if t.atMost {
+		return v <= t.bound
+	}
+	return v >= t.bound
+}
+
+func (t target) String() string {
+	b := t.b.String()
+	if t.b == t.a.released() {
+		b = "first release"
+	}
+	if t.extra != (cell{}) {
+		b = fmt.Sprintf("(%s + %v)", b, t.extra)
+	}
+	ratio := fmt.Sprintf("%v ÷ %s", t.a, b)
+	switch {
+	case t.figure == wait:
+		return "median wait, µs"
+	case t.figure == coreShare:
+		return "% of a core"
+	case t.figure == cpu:
+		return "CPU: " + ratio
+	case t.figure == p99:
+		return "p99: " + ratio
+	case t.a.test == agent.Latency:
+		return "p50: " + ratio
+	case t.a.test == cost:
+		return "time: " + ratio
+	}
+	return ratio
+}
+
+// figures are the results by cell. One that failed in every run has none.
 type figures map[cell]perf.Result
 
-func cellOf(r perf.Result) cell {
-	return cell{test: r.Test, transport: r.Transport, link: r.Link, size: r.Size, peers: r.Peers}
-}
+// The words of a verdict.
+const (
+	holds = "holds"
+	// level is a median behind the first release's, with a quartile ahead of it.
+	level  = "level"
+	missed = "MISSED"
+	failed = "FAILED"
+)
 
 // verdict is a target beside what was measured.
 type verdict struct {
-	Row    string  `json:"row"`
-	What   string  `json:"what"`
-	Target string  `json:"target"`
-	Median float64 `json:"median"`
-	Low    float64 `json:"q1"`
-	High   float64 `json:"q3"`
-	Holds  bool    `json:"holds"`
-	Lossy  bool    `json:"lossy"`
+	Row     string  `json:"row"`
+	What    string  `json:"what"`
+	Target  string  `json:"target,omitzero"`
+	Rounds  int     `json:"rounds"`
+	Median  float64 `json:"median"`
+	Low     float64 `json:"q1"`
+	High    float64 `json:"q3"`
+	Verdict string  `json:"verdict,omitzero"`
+	Flaw    string  `json:"flaw,omitzero"` // why the figure does not count
 }
 
-// judge takes the median of the ratios within each round, where both cells met
-// the machine under the same load.
-func (t target) judge(title string, f figures) verdict {
-	a, b := f[t.a], f[t.b]
-	v := verdict{Row: title, What: fmt.Sprintf("%v ÷ %v", t.a, t.b), Lossy: max(a.Loss, b.Loss) >= perf.MaxLoss}
-	values := perf.Ratios(a.Rounds, b.Rounds)
-	switch {
-	case t.b == cell{}:
-		v.What = "% of a core"
-		for _, share := range a.Rounds {
-			values = append(values, 100*share)
+// values are the ratios within each round, where the cells met the machine under
+// the same load.
+func (t target) values(f figures) []float64 {
+	a, b := t.figure.read(f[t.a]), t.figure.read(f[t.b])
+	if t.b == (cell{}) {
+		return a
+	}
+	if t.extra != (cell{}) {
+		extra := t.figure.read(f[t.extra])
+		b = b[:min(len(b), len(extra))]
+		for i := range b {
+			b[i] += extra[i]
 		}
-	case t.p99:
-		v.What, values = "p99: "+v.What, perf.Ratios(a.P99s, b.P99s)
-	case t.a.test == agent.Latency:
-		v.What = "p50: " + v.What
+	}
+	return perf.Ratios(a, b)
+}
+
+// flaw says why a result cannot be taken at its word, if it cannot.
+func flaw(c cell, r perf.Result) string {
+	switch {
+	case r.Loss >= perf.MaxLoss:
+		return "loss"
+	case r.Throughput == nil:
+		return ""
+	case r.Duplicates > 0:
+		return "duplicates"
+	case r.Reordered > 0 && !c.firewall: // where the datagram that renews an admission may be overtaken
+		return "reordering"
+	case c.transport == "auto" && strings.Contains(r.Mode, "kernel path"):
+		return "no fast path"
+	}
+	return ""
+}
+
+func (t target) judge(title string, f figures) verdict {
+	v := verdict{Row: title, What: t.String()}
+	if t.bound != 0 {
+		v.Target = fmt.Sprintf("%s %g", map[bool]string{false: "≥", true: "≤"}[t.atMost], t.bound)
+	}
+	values := t.values(f)
+	if v.Rounds = len(values); v.Rounds == 0 {
+		v.Verdict = failed
+		return v
 	}
 	v.Median, v.Low, v.High = perf.Median(values), perf.Quantile(values, 0.25), perf.Quantile(values, 0.75)
-	v.Target, v.Holds = fmt.Sprintf("≥ %g", t.bound), v.Median >= t.bound
-	if t.atMost {
-		v.Target, v.Holds = fmt.Sprintf("≤ %g", t.bound), v.Median <= t.bound
+	for _, c := range []cell{t.b, t.a} {
+		if why := flaw(c, f[c]); why != "" {
+			v.Flaw = fmt.Sprintf("%s in %v", why, c)
+		}
 	}
-	v.Holds = v.Holds && !v.Lossy
+	switch {
+	case t.bound == 0:
+	case v.Flaw != "":
+		v.Verdict = missed
+	case t.meets(v.Median):
+		v.Verdict = holds
+	case t == noSlower(t.a) && (t.meets(v.Low) || t.meets(v.High)):
+		v.Verdict = level
+	default:
+		v.Verdict = missed
+	}
 	return v
 }
 
-func (v verdict) quartiles() string { return units.Digits(v.Low) + "–" + units.Digits(v.High) }
+func (v verdict) numbers() (median, quartiles string) {
+	if v.Rounds == 0 {
+		return "-", "-"
+	}
+	return units.Digits(v.Median), units.Digits(v.Low) + "–" + units.Digits(v.High)
+}
+
+func (v verdict) note() string {
+	if v.Flaw == "" {
+		return ""
+	}
+	return " (" + v.Flaw + ")"
+}
 
 // ratioRows is the manual's table: what was measured, without the targets.
 func ratioRows(verdicts []verdict) [][]string {
 	table := [][]string{{"Row", "Figure", "Median", "Quartiles"}}
 	for _, v := range verdicts {
-		table = append(table, []string{v.Row, v.What, units.Digits(v.Median), v.quartiles()})
+		median, quartiles := v.numbers()
+		table = append(table, []string{v.Row, v.What, median + v.note(), quartiles})
 	}
 	return table
 }
@@ -67,13 +211,8 @@ func ratioRows(verdicts []verdict) [][]string {
 func verdictRows(verdicts []verdict) [][]string {
 	table := [][]string{{"Row", "Figure", "Target", "Median", "Quartiles", "Verdict"}}
 	for _, v := range verdicts {
-		word := "holds"
-		if v.Lossy {
-			word = "MISSED: loss"
-		} else if !v.Holds {
-			word = "MISSED"
-		}
-		table = append(table, []string{v.Row, v.What, v.Target, units.Digits(v.Median), v.quartiles(), word})
+		median, quartiles := v.numbers()
+		table = append(table, []string{v.Row, v.What, v.Target, median, quartiles, v.Verdict + v.note()})
 	}
 	return table
 }

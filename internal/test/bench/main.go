@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,27 +14,24 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/lab"
 )
 
-const (
-	agentArg = "agent"
-	// The idle row has fewer rounds, each this many times as long.
-	idleRounds, idleStretch = 3, 20
-)
+const agentArg = "agent"
 
 type options struct {
-	rows, cost, out string
-	rounds          int
-	duration        time.Duration
+	rows, cost, old, out string
+	rounds               int
+	duration, limit      time.Duration
 }
 
 func main() {
 	var o options
 	flag.StringVar(&o.rows, "rows", "", "`names` of the rows to run: "+rowNames()+" (default all)")
-	flag.IntVar(&o.rounds, "rounds", 35, "times to run everything in turn")
+	flag.IntVar(&o.rounds, "rounds", 21, "times to run everything in turn")
 	flag.DurationVar(&o.duration, "duration", 150*time.Millisecond, "time that each run takes")
+	flag.DurationVar(&o.limit, "limit", 8*time.Minute, "time within which the last round must end, or 0")
+	flag.StringVar(&o.old, "old", "", "`folder` that build-old has filled with the first release's programs")
 	flag.StringVar(&o.cost, "cost", "", "test `binary` of internal/carrier, for the cost row")
 	flag.StringVar(&o.out, "out", "", "`folder` whose performance.md, .svg and .json a run of all rows rewrites")
 	flag.Parse()
@@ -59,7 +55,7 @@ func rowNames() string {
 	for _, r := range rows {
 		names = append(names, r.name)
 	}
-	return strings.Join(names, ", ")
+	return strings.Join(slices.Compact(names), ", ")
 }
 
 func choose(names string) ([]row, error) {
@@ -68,125 +64,37 @@ func choose(names string) ([]row, error) {
 	}
 	var chosen []row
 	for name := range strings.SplitSeq(names, ",") {
-		i := slices.IndexFunc(rows, func(r row) bool { return r.name == name })
-		if i < 0 {
+		named := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.name != name })
+		if len(named) == 0 {
 			return nil, fmt.Errorf("unknown row %q: use %s", name, rowNames())
 		}
-		chosen = append(chosen, rows[i])
+		chosen = append(chosen, named...)
 	}
 	return chosen, nil
 }
 
-// cells lists each cell once, and close in time to those it is compared with.
-func cells(chosen []row) (list []cell) {
-	add := func(cs ...cell) {
-		for _, c := range cs {
-			if c != (cell{}) && !slices.Contains(list, c) {
-				list = append(list, c)
-			}
-		}
-	}
-	for _, r := range chosen {
-		for _, t := range r.targets {
-			add(t.b, t.a)
-		}
-		add(r.beside...)
-	}
-	return list
-}
-
+// run reports all that it could measure, and only then fails for the rest.
 func run(ctx context.Context, o options) error {
 	chosen, err := choose(o.rows)
 	if err != nil {
 		return err
 	}
 	wanted := cells(chosen)
-	withCost := slices.Contains(wanted, benchmark("Copy"))
 	switch {
 	case o.rounds < 1:
 		return fmt.Errorf("-rounds is %d: use 1 or more", o.rounds)
-	case withCost && o.cost == "":
+	case o.cost == "" && slices.Contains(wanted, benchmark("Copy")):
 		return errors.New("the cost row needs -cost: use make bench")
+	case o.old == "" && slices.ContainsFunc(wanted, func(c cell) bool { return c.old }):
+		return errors.New("these rows need -old: use make bench")
 	}
-	var costed []perf.Result
-	if withCost {
-		if costed, err = costs(ctx, o.cost, o.rounds, o.duration/3); err != nil {
-			return err
-		}
+	rep := newReport(chosen, wanted, measure(ctx, wanted, o))
+	rep.print()
+	if o.rows == "" && o.out != "" && ctx.Err() == nil && len(rep.Results) > 0 {
+		err = rep.publish(o.out)
 	}
-	results, err := measure(ctx, wanted, o)
-	if err := cmp.Or(ctx.Err(), err); err != nil {
-		return err
+	if n := len(rep.Failures); n > 0 {
+		err = errors.Join(err, fmt.Errorf("%d runs failed", n))
 	}
-
-	rep := report{Machine: machine(), Rounds: o.rounds, Seconds: o.duration.Seconds(), Results: slices.Concat(results, costed)}
-	f := rep.figures()
-	for _, c := range wanted {
-		if len(f[c].Rounds) == 0 {
-			return fmt.Errorf("the %s test has no result for %v", c.test, c)
-		}
-	}
-	for _, r := range chosen {
-		for _, t := range r.targets {
-			rep.Targets = append(rep.Targets, t.judge(r.title, f))
-		}
-	}
-	fmt.Println(rep.method())
-	for _, t := range rep.tables() {
-		if t.name == "ratios" { // the page has them without the targets
-			t.rows = verdictRows(rep.Targets)
-		}
-		if len(t.rows) > 1 {
-			fmt.Print("\n", perf.Table(t.rows))
-		}
-	}
-	if o.rows != "" || o.out == "" {
-		return nil
-	}
-	return rep.publish(o.out)
-}
-
-func measure(ctx context.Context, wanted []cell, o options) ([]perf.Result, error) {
-	// An idle endpoint's rare work would fall between short runs.
-	plan, quiet := perf.Plan{Rounds: o.rounds}, perf.Plan{Rounds: min(o.rounds, idleRounds)}
-	labs := map[string]*lab.Lab{}
-	defer func() {
-		for _, l := range labs {
-			l.Close()
-		}
-	}()
-	for _, c := range wanted {
-		if c.test == cost {
-			continue
-		}
-		job, err := c.job(o.duration)
-		if err != nil {
-			return nil, err
-		}
-		if labs[c.link] == nil {
-			l, err := lab.New(lab.Options{Agent: []string{agentArg}, Tuned: c.link == tuned, Segmented: c.link == segmented})
-			if err != nil {
-				return nil, err
-			}
-			labs[c.link] = l
-		}
-		into := &plan
-		if c == idle {
-			into, job.Duration = &quiet, idleStretch*job.Duration
-		}
-		into.Cases = append(into.Cases, perf.Case{Site: labs[c.link], Job: job})
-	}
-	busy, err := withProgress(ctx, plan)
-	if err != nil {
-		return nil, err
-	}
-	rested, err := withProgress(ctx, quiet)
-	return append(busy, rested...), err
-}
-
-func withProgress(ctx context.Context, plan perf.Plan) ([]perf.Result, error) {
-	begin, wipe := perf.Progress(os.Stderr, plan)
-	defer wipe()
-	plan.Begin = begin
-	return plan.Run(ctx)
+	return errors.Join(ctx.Err(), err)
 }

@@ -1,79 +1,23 @@
 package main
 
 import (
-	"fmt"
-	"time"
+	"slices"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
 )
 
-// The links, as a lab names them.
-const (
-	plain     = "default"
-	tuned     = "tuned"
-	segmented = "segmented"
+// endless is more peers than a run has requests, so each flow has one datagram.
+const endless = 1 << 28
+
+var (
+	small, quic, large = bytesOf(64), bytesOf(1200), bytesOf(1400)
+	mixed, little      = transport.Size{Min: 64, Max: 1200}, transport.Size{Min: 16, Max: 256}
+
+	idle = cell{setting: setting{link: plain}, test: agent.Idle, transport: "xdp", size: small}
+	// topLoad is the most that a socket answers. Paced servers get a share of it.
+	topLoad = server("udp", 1000)
 )
-
-// cost is the test of a cell that is a Go benchmark, which its transport names.
-const cost agent.Test = "cost"
-
-// cell is one thing that is measured.
-type cell struct {
-	test      agent.Test
-	transport string
-	link      string
-	size      int
-	peers     int
-}
-
-func rate(name string, size int, link string) cell {
-	return cell{test: agent.Rate, transport: name, link: link, size: size}
-}
-
-func roundTrip(name string) cell {
-	return cell{test: agent.Latency, transport: name, link: plain, size: 64}
-}
-
-func listener(peers int) cell {
-	return cell{test: agent.Peers, transport: "xdp", link: plain, size: 64, peers: peers}
-}
-
-func benchmark(name string) cell { return cell{test: cost, transport: name} }
-
-var idle = cell{test: agent.Idle, transport: "xdp", link: plain, size: 64}
-
-func (c cell) job(d time.Duration) (agent.Job, error) {
-	t, err := transport.Lookup(c.transport)
-	if err != nil {
-		return agent.Job{}, err
-	}
-	j := agent.Job{Test: c.test, Transport: c.transport, Size: c.size, Batch: t.BestBatch(transport.Size{Min: c.size, Max: c.size}), Flows: 1, Duration: d, Peers: c.peers}
-	if c.test == agent.Latency {
-		j.Batch = 1
-	}
-	return j, j.Check()
-}
-
-func (c cell) String() string {
-	switch {
-	case c.peers == 1:
-		return "1 peer"
-	case c.peers > 1:
-		return fmt.Sprintf("%d peers", c.peers)
-	case c.link == tuned || c.link == segmented:
-		return c.transport + " " + c.link
-	}
-	return c.transport
-}
-
-// target bounds the ratio of a's figure to b's, or without b, a's in percent.
-type target struct {
-	a, b   cell
-	p99    bool // in place of the cells' main figure
-	bound  float64
-	atMost bool
-}
 
 // row is a group of targets, with what else belongs in their picture.
 type row struct {
@@ -82,44 +26,135 @@ type row struct {
 	beside      []cell
 }
 
-func atLeast(bound float64, a, b cell) target { return target{a: a, b: b, bound: bound} }
-func atMost(bound float64, a, b cell) target  { return target{a: a, b: b, bound: bound, atMost: true} }
-
 var rows = []row{
 	{"rate64", "Rate, 64 B", []target{
-		atLeast(3.5, rate("xdp", 64, plain), rate("udp", 64, plain)),
-		atLeast(1.8, rate("xdp", 64, plain), rate("mmsg", 64, plain)),
-		atLeast(0.95, rate("xdp", 64, plain), rate("raw", 64, plain)),
-	}, []cell{rate("framed", 64, plain)}},
+		atLeast(3.5, rate("xdp-poll", small), rate("mmsg", small)),
+		atLeast(2, rate("xdp-poll", small), rate("raw", small)),
+		atLeast(2, rate("xdp-poll", small), rate("mmsg-poll", small)),
+		atLeast(0.95, rate("xdp", small), rate("raw", small)),
+		shown(rate("xdp", small), rate("mmsg", small)),
+		shown(rate("xdp", small), rate("udp", small)),
+		shown(rate("xdp-poll", small), rate("udp", small)),
+		noSlower(rate("xdp", small)),
+		noSlower(rate("auto", small)),
+		noSlower(rate("framed", small)),
+	}, nil},
+	{"multicast", "Multicast, 64 B", []target{
+		atLeast(0.9, rate("xdp", small).toGroup(), rate("xdp", small)),
+	}, nil},
 	{"rate1400", "Rate, 1400 B", []target{
-		atLeast(3.3, rate("xdp", 1400, plain), rate("udp", 1400, plain)),
-		atLeast(1.7, rate("xdp", 1400, plain), rate("mmsg", 1400, plain)),
-		atLeast(0.9, rate("xdp", 1400, plain), rate("raw", 1400, plain)),
+		atLeast(3, rate("xdp-poll", large), rate("mmsg", large)),
+		shown(rate("xdp-poll", large), rate("mmsg-poll", large)),
+		atLeast(0.9, rate("xdp", large), rate("raw", large)),
+		shown(rate("xdp", large), rate("mmsg", large)),
+		noSlower(rate("xdp", large)),
+	}, []cell{rate("udp", large)}},
+	{"mixed", "Rate, 64-1200 B", []target{
+		atLeast(2.5, rate("xdp-poll", mixed), rate("mmsg", mixed)),
+		shown(rate("xdp-poll", mixed), rate("mmsg-poll", mixed)),
+		shown(rate("xdp", mixed), rate("mmsg", mixed)),
+	}, nil},
+	{"auto", "To a socket, 1200 B", []target{
+		atLeast(0.8, rate("auto", quic).to("gso"), rate("gso", quic)),
+	}, nil},
+	{"auto", "To a socket, 64-1200 B", []target{
+		atLeast(0.95, rate("auto", mixed).to("mmsg"), rate("xdp", mixed).to("mmsg")),
 	}, nil},
 	{"tuned", "Rate, tuned, 64 B", []target{
-		atLeast(3, rate("xdp", 64, tuned), rate("mmsg", 64, tuned)),
-		atLeast(1, rate("xdp", 64, tuned), rate("gso", 64, segmented)),
-	}, []cell{rate("raw", 64, tuned)}},
-	{"packed", "Packed 64 B messages", []target{
-		atLeast(20, rate("packed", 64, plain), rate("mmsg", 64, plain)),
-		atLeast(1, rate("packed", 64, tuned), rate("gso", 64, plain)),
-	}, []cell{rate("kernel", 64, plain)}},
+		shown(rate("xdp", small).on(tuned), rate("mmsg", small).on(tuned)),
+		atLeast(1, rate("xdp", small).on(tuned), rate("gso", small).on(segmented)),
+		noSlower(rate("xdp", small).on(tuned)),
+	}, nil},
+	{"packed", "Packed, 64 B", []target{
+		atLeast(20, rate("packed", small), rate("mmsg", small)),
+		noSlower(rate("packed", small)),
+		shown(rate("packed", small).on(tuned), rate("gso", small)),
+		noSlower(rate("packed", small).on(tuned)),
+	}, nil},
+	{"packed", "Packed, 16-256 B", []target{
+		atLeast(3, rate("packed-kernel", little), rate("packed-kernel", little).released()),
+	}, nil},
+	{"kernel", "Kernel path, 64 B", []target{
+		noSlower(rate("kernel", small)),
+	}, nil},
 	{"kernel", "Kernel path, 1400 B", []target{
-		atLeast(0.8, rate("kernel", 1400, plain), rate("gso", 1400, plain)),
-	}, []cell{rate("gso", 1400, segmented)}},
+		atLeast(0.8, rate("kernel", large), rate("gso", large)),
+		noSlower(rate("kernel", large)),
+	}, []cell{rate("gso", large).on(segmented)}},
 	{"latency", "Round trip, 64 B", []target{
-		atLeast(8, roundTrip("udp"), roundTrip("xdp")),
+		atMost(1.1, roundTrip("xdp-poll"), roundTrip("xdp")),
+		shown(roundTrip("udp"), roundTrip("xdp")),
 		atLeast(1.25, roundTrip("udp-spin"), roundTrip("xdp")),
-		{a: roundTrip("udp-spin"), b: roundTrip("xdp"), p99: true, bound: 1},
+		atLeast(1, roundTrip("udp-spin"), roundTrip("xdp")).of(p99),
+		noSlower(roundTrip("xdp")),
 	}, []cell{roundTrip("raw")}},
-	{"peers", "Replies of a listener", []target{
-		atLeast(0.8, listener(10000), listener(1)),
+	{"peers", "Replies", []target{
+		atLeast(0.8, server("xdp", 10000), server("xdp", 1)),
+		atLeast(0.9, server("xdp", 10000).churned(), server("xdp", 10000)),
+		noSlower(server("xdp", 1)),
+		noSlower(server("xdp", 10000)),
+	}, nil},
+	{"million", "Replies", []target{
+		atLeast(0.7, server("xdp", 1000000).overIPv6(), server("xdp", 1).overIPv6()),
+	}, nil},
+	{"echo", "Echo server", []target{
+		atMost(1, server("auto", 1000).at(10), topLoad.at(10)).of(cpu),
+		atMost(1, server("auto", 1000).at(50), topLoad.at(50)).of(cpu),
+	}, nil},
+	{"firewall", "Firewall, 64 B", []target{
+		atLeast(0.9, rate("auto", small).firewalled(), rate("auto", small)),
+		atLeast(0.9, server("auto", endless).firewalled(), server("udp", endless).firewalled()),
+	}, nil},
+	{"firewall", "Firewall, 64-1200 B", []target{
+		atLeast(0.9, rate("auto", mixed).firewalled(), rate("auto", mixed)),
 	}, nil},
 	{"cost", "Own cost, 64 B", []target{
-		atMost(3, benchmark("Send"), benchmark("Copy")),
+		shown(benchmark("Send"), benchmark("Copy")),
 		atMost(2, benchmark("Recv"), benchmark("Copy")),
+		atMost(1.5, benchmark("SendTo"), benchmark("Send")),
+		shown(benchmark("SendMsg"), benchmark("Send")),
+		shown(benchmark("SendDeadline"), benchmark("Send")),
+		atMost(1.4, benchmark("Echo"), benchmark("Send")).plus(benchmark("Recv")),
+		atMost(1.5, benchmark("Read"), benchmark("Recv")),
+		atMost(1.2, benchmark("Recv6"), benchmark("Recv")),
+		atLeast(1.8, benchmark("ReusePort1"), benchmark("ReusePort2")),
+		atMost(4, benchmark("Idle64"), benchmark("Idle4")),
+		noSlower(benchmark("Send")),
+		noSlower(benchmark("SendBatch")),
+		noSlower(benchmark("Recv")),
+	}, nil},
+	{"cost", "MaxDelay of 100 µs", []target{
+		atMost(250, benchmark("MaxDelay"), cell{}).of(wait),
 	}, nil},
 	{"idle", "Idle endpoint", []target{
-		atMost(0.5, idle, cell{}),
+		atMost(0.5, idle, cell{}).of(coreShare),
 	}, nil},
+}
+
+// cells lists each cell once, and close in time to those it is compared with.
+func cells(chosen []row) (list []cell) {
+	add := func(c, near cell) {
+		if c == (cell{}) || slices.Contains(list, c) {
+			return
+		}
+		at := len(list)
+		if i := slices.Index(list, near); i >= 0 {
+			at = i + 1
+		}
+		list = slices.Insert(list, at, c)
+	}
+	for _, r := range chosen {
+		for _, t := range r.targets {
+			if t.a.load > 0 {
+				add(topLoad, cell{})
+			}
+			add(t.b, t.a)
+			add(t.a, t.b)
+			add(t.extra, t.b)
+		}
+		for _, c := range r.beside {
+			add(c, cell{})
+		}
+	}
+	return list
 }

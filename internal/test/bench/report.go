@@ -20,11 +20,54 @@ import (
 
 // report is everything that a run found.
 type report struct {
-	Machine string        `json:"machine"`
-	Rounds  int           `json:"rounds"`
-	Seconds float64       `json:"seconds"`
-	Targets []verdict     `json:"targets"`
-	Results []perf.Result `json:"results"`
+	Machine  string    `json:"machine"`
+	Rounds   int       `json:"rounds"`
+	Seconds  float64   `json:"seconds"`
+	Targets  []verdict `json:"targets"`
+	Results  []result  `json:"results"`
+	Failures []string  `json:"failures,omitzero"`
+
+	figures figures
+}
+
+// result is what a cell found.
+type result struct {
+	Name string `json:"name"`
+	perf.Result
+	cell cell
+}
+
+func newReport(chosen []row, wanted []cell, m *meter) report {
+	rep := report{Machine: machine(), Rounds: m.rounds, Seconds: m.duration.Seconds(), figures: m.figures}
+	for _, c := range wanted {
+		if r, ok := m.figures[c]; ok {
+			rep.Results = append(rep.Results, result{c.fullName(), r, c})
+		}
+		for _, why := range m.failures[c] {
+			rep.Failures = append(rep.Failures, c.fullName()+": "+why)
+		}
+	}
+	for _, r := range chosen {
+		for _, t := range r.targets {
+			rep.Targets = append(rep.Targets, t.judge(r.title, m.figures))
+		}
+	}
+	return rep
+}
+
+func (r report) print() {
+	fmt.Println(r.method())
+	for _, t := range r.tables() {
+		if t.name == "ratios" { // the page has them without the targets
+			t.rows = verdictRows(r.Targets)
+		}
+		if len(t.rows) > 1 {
+			fmt.Print("\n", perf.Table(t.rows))
+		}
+	}
+	for _, failure := range slices.Compact(slices.Clone(r.Failures)) {
+		fmt.Println(failed, failure)
+	}
 }
 
 func machine() string {
@@ -46,14 +89,6 @@ func (r report) method() string {
 	return fmt.Sprintf("Medians of %d interleaved rounds of %g s on veth; %s.", r.Rounds, r.Seconds, r.Machine)
 }
 
-func (r report) figures() figures {
-	f := figures{}
-	for _, result := range r.Results {
-		f[cellOf(result)] = result
-	}
-	return f
-}
-
 // table is a heading row and the rows below it.
 type table struct {
 	name string
@@ -61,27 +96,28 @@ type table struct {
 }
 
 func (r report) tables() []table {
-	rates := [][]string{{"Size", "Link", "Transport", "Messages/s", "Spread", "Packets/s", "CPU ns, sender", "CPU ns, receiver", "Lost"}}
+	rates := [][]string{{"Size", "Transport", "Messages/s", "Spread", "Packets/s", "CPU ns, sender", "CPU ns, receiver", "Lost", "Reordered"}}
 	trips := [][]string{{"Transport", "p50 µs", "Spread", "p99 µs", "p99.9 µs", "Lost"}}
-	replies := [][]string{{"Peers", "Replies/s", "Spread", "Lost"}}
-	own := [][]string{{"Benchmark", "ns a datagram", "Spread"}}
-	sorted := slices.SortedStableFunc(slices.Values(r.Results), func(a, b perf.Result) int {
-		return cmp.Or(a.Size-b.Size, cmp.Compare(a.Link, b.Link), cmp.Compare(perf.Median(a.Rounds), perf.Median(b.Rounds)))
+	replies := [][]string{{"Server", "Replies/s", "Spread", "CPU ns a reply", "Lost"}}
+	own := [][]string{{"Benchmark", "ns", "Spread"}}
+	sorted := slices.SortedStableFunc(slices.Values(r.Results), func(a, b result) int {
+		return cmp.Or(a.Size-b.Size, a.MinSize-b.MinSize, cmp.Compare(perf.Median(a.Rounds), perf.Median(b.Rounds)))
 	})
 	for _, x := range sorted {
-		spread, lost := perf.Spread(x.Rounds), x.LossText()
-		switch x.Test {
-		case agent.Rate:
+		name, spread, lost := x.cell.String(), perf.Spread(x.Rounds), x.LossText()
+		switch {
+		case x.cell.old: // it shows in the ratios
+		case x.Test == agent.Rate:
 			rates = append(rates, []string{
-				fmt.Sprint(x.Size, " B"), x.Link, x.Transport, units.SI(x.PPS), spread, units.SI(x.LinkPPS),
-				units.Digits(x.SendCPU), units.Digits(x.RecvCPU), lost,
+				fmt.Sprint(x.Sizes(), " B"), name, units.SI(x.PPS), spread, units.SI(x.LinkPPS),
+				units.Digits(x.SendCPU), units.Digits(x.RecvCPU), lost, fmt.Sprint(x.Reordered),
 			})
-		case agent.Latency:
-			trips = append(trips, []string{x.Transport, units.Digits(x.P50), spread, units.Digits(x.P99), units.Digits(x.P999), lost})
-		case agent.Peers:
-			replies = append(replies, []string{fmt.Sprint(x.Peers), units.SI(x.PPS), spread, lost})
-		case cost:
-			own = append(own, []string{x.Transport, units.Digits(perf.Median(x.Rounds)), spread})
+		case x.Test == agent.Latency:
+			trips = append(trips, []string{name, units.Digits(x.P50), spread, units.Digits(x.P99), units.Digits(x.P999), lost})
+		case x.Test == agent.Peers:
+			replies = append(replies, []string{name, units.SI(x.PPS), spread, units.Digits(x.RecvCPU), lost})
+		case x.Test == cost:
+			own = append(own, []string{name, units.Digits(perf.Median(x.Rounds)), spread})
 		}
 	}
 	return []table{{"rates", rates}, {"round trips", trips}, {"replies", replies}, {"cost", own}, {"ratios", ratioRows(r.Targets)}}

@@ -51,7 +51,9 @@ type Throughput struct {
 	Duplicates uint64  `json:"duplicates"`
 	SendCPU    float64 `json:"send_cpu_ns"` // for each message sent
 	RecvCPU    float64 `json:"recv_cpu_ns"` // for each message received
-	Jitter     float64 `json:"jitter_us,omitzero"`
+	// RecvCPUs is RecvCPU for each round.
+	RecvCPUs []float64 `json:"rounds_recv_cpu_ns"`
+	Jitter   float64   `json:"jitter_us,omitzero"`
 }
 
 // RoundTrip is the part of a result that a latency test has.
@@ -109,13 +111,14 @@ func summarize(c Case, trials []trial) Result {
 			return each(func(t trial) float64 { return ratio(figure(t)) })
 		}
 		r.Rounds = per(func(t trial) (a, b float64) { return float64(counter(t).Received), t.seconds() })
+		cpus := per(func(t trial) (a, b float64) { return float64(t.receiver.CPU), float64(counter(t).Received) })
 		r.Throughput = &Throughput{
 			PPS: Median(r.Rounds), BPS: Median(r.Rounds) * 8 * j.Sizes().Mean(),
 			Reordered: total.Reordered, Duplicates: total.Duplicates,
 			Jitter:  Median(each(func(t trial) float64 { return micros(counter(t).Jitter(load.Counts{})) })),
 			LinkPPS: Median(per(func(t trial) (a, b float64) { return float64(t.sender.Packets), t.seconds() })),
 			SendCPU: Median(per(func(t trial) (a, b float64) { return float64(t.sender.CPU), float64(t.sender.Sent) })),
-			RecvCPU: Median(per(func(t trial) (a, b float64) { return float64(t.receiver.CPU), float64(counter(t).Received) })),
+			RecvCPU: Median(cpus), RecvCPUs: cpus,
 		}
 	case agent.Latency:
 		rtt := func(pick func(agent.RTT) time.Duration) []float64 {

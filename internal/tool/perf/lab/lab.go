@@ -22,7 +22,8 @@ import (
 // MaxSize is the largest message that fits in a packet on the lab's link.
 const MaxSize = 1472
 
-const port = 9000
+// Port is the UDP port of a lab's first flow.
+const Port = 9000
 
 // Options shape a lab.
 type Options struct {
@@ -160,7 +161,7 @@ func (l *Lab) Fit(j agent.Job) (agent.Job, error) {
 	if err != nil {
 		return j, err
 	}
-	j.Addr = netip.AddrPortFrom(l.addr(l.pair.B), port)
+	j.Addr = netip.AddrPortFrom(l.addr(l.pair.B), Port)
 	// A tuned receiver shares its core with the NAPI thread, so spinning would starve that.
 	j.Sleep = l.opts.Tuned
 	j.Window = transport.DefaultRing * 3 / 4 * sender.PerSlot(receiver, j.Sizes(), j.Batch)
