@@ -13,11 +13,12 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-// BenchmarkQUIC counts the bytes of one stream that the client reads.
+// BenchmarkQUIC counts the bytes of one stream that the client reads. The target
+// for auto sending to udp, on the default link, is a ratio of 0.95.
 func BenchmarkQUIC(b *testing.B) {
 	run := func(b *testing.B, p *testenv.Pair) {
 		compare(b, p, "quic", "MB/s", 1e-6,
-			ends{udp, udp}, ends{adapter, adapter}, ends{adapter, udp}, ends{udp, adapter}, ends{bare, bare})
+			ends{udp, udp}, ends{auto, udp}, ends{auto, auto}, ends{adapter, adapter}, ends{adapter, udp}, ends{udp, adapter}, ends{bare, bare})
 	}
 	b.Run("link=default", func(b *testing.B) { run(b, acquainted(b)) })
 	b.Run("link=segmented", func(b *testing.B) {

@@ -35,7 +35,8 @@ const (
 const (
 	udp     = "udp"     // *net.UDPConn
 	bare    = "bare"    // *dgram.Endpoint at its defaults
-	adapter = "adapter" // one that does not spin, wrapped for the stack
+	adapter = "adapter" // one with PathXDP that does not spin, wrapped for the stack
+	auto    = "auto"    // the same with PathAuto, which gives GSO runs to its socket
 )
 
 func listen(socket, addr string, wrap func(*dgram.Endpoint) net.PacketConn) (net.PacketConn, error) {
@@ -45,9 +46,16 @@ func listen(socket, addr string, wrap func(*dgram.Endpoint) net.PacketConn) (net
 	case bare:
 		return fast.Listen(context.Background(), "udp", addr)
 	}
-	e, err := dgram.Config{Path: dgram.PathXDP, Spin: -1}.Listen(context.Background(), "udp", addr)
+	config := dgram.Config{Path: dgram.PathXDP, Spin: -1}
+	if socket == auto {
+		config.Path = dgram.PathAuto
+	}
+	e, err := config.Listen(context.Background(), "udp", addr)
 	if err != nil {
 		return nil, err
+	}
+	if info := e.Info(); info.Path != dgram.PathXDP {
+		return nil, errors.Join(fmt.Errorf("no fast path: %s", info.Reason), e.Abort())
 	}
 	return wrap(e), nil
 }
@@ -157,7 +165,8 @@ func runOnce(b *testing.B, p *testenv.Pair, stack string, c ends) (rate float64)
 	stopServer()
 	// A few datagrams take the kernel while a neighbour is being resolved.
 	const few = 200
-	if s, k := carried(p.A)-serverBefore, carried(p.B)-clientBefore; (s > few) != (c.server == udp) || (k > few) != (c.client == udp) {
+	astray := func(socket string, n uint64) bool { return socket != auto && (n > few) != (socket == udp) }
+	if s, k := carried(p.A)-serverBefore, carried(p.B)-clientBefore; astray(c.server, s) || astray(c.client, k) {
 		b.Fatalf("%+v: the server's kernel carried %d datagrams, and the client's %d", c, s, k)
 	}
 	_, err := fmt.Sscan(line, &rate)

@@ -119,7 +119,7 @@ func (c *raw) recv(limit uint32, fn func([]byte)) error {
 	for range min(limit, c.rx.Ring.Produced()-c.received) {
 		d := *c.rx.Ring.At(c.received)
 		c.frame = c.umem.Mem[d.Addr : d.Addr+uint64(d.Len)]
-		if packet.Parse(&c.in, c.frame, false) {
+		if packet.Parse(&c.in, c.frame, true) { // a kernel socket on veth leaves its checksum unfinished
 			fn(c.in.Data)
 		}
 		*c.umem.Fill.At(c.filled) = d.Addr
