@@ -1,11 +1,6 @@
 package doctor
 
 import (
-	"net"
-	"os"
-	"path/filepath"
-	"strings"
-
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host/device"
@@ -60,16 +55,10 @@ func checkMTU(i device.Interface) Finding {
 }
 
 // checkDeferral tells whether a NIC keeps its interrupts off while a receiver polls.
-// Neither setting is a fault. classNet is sysfs's folder of interfaces.
-func checkDeferral(i device.Interface, classNet string) Finding {
+// Neither setting is a fault.
+func checkDeferral(i device.Interface, deferred bool) Finding {
 	const check = "busy-poll"
-	read := func(file string) string {
-		text, _ := os.ReadFile(filepath.Join(classNet, i.Device.Name, file))
-		return strings.TrimSpace(string(text))
-	}
-	isSet := func(file string) bool { return read(file) != "" && read(file) != "0" }
-	// Sysfs can be that of another network namespace.
-	if read("address") == net.HardwareAddr(i.Device.MAC[:]).String() && isSet("napi_defer_hard_irqs") && isSet("gro_flush_timeout") {
+	if deferred {
 		return finding(check, OK, "interrupts are deferred, so a receiver with BusyPoll keeps them off")
 	}
 	path := func(file string) string { return advice.Quote("/sys/class/net/" + i.Device.Name + "/" + file) }

@@ -9,6 +9,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/device"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
+	"github.com/xdpfab/xdpfab/internal/napi"
 )
 
 func examineInterface(i device.Interface, p process) []Finding {
@@ -20,7 +21,7 @@ func examineInterface(i device.Interface, p process) []Finding {
 	}
 	list := slices.Concat([]Finding{checkLink(i)}, checkDriver(i), []Finding{checkQueues(i), checkMTU(i), checkOtherProgram(i), checkMemory(i, p.memlock)})
 	if i.Device.Kind == "" {
-		list = append(list, checkDeferral(i, "/sys/class/net"))
+		list = append(list, checkDeferral(i, napi.Deferred(i.Device.Name, i.Device.MAC)))
 	}
 	// Reading the IPsec policies takes a capability, whose lack is a finding already.
 	if verdicts, err := sources.For(i.Index); err == nil {

@@ -70,15 +70,14 @@ func TestZeroCopysMemoryCounts(t *testing.T) {
 func TestTheRecipeForDeferralSetsItUp(t *testing.T) {
 	i, classNet := imagined(1500, nic.Traits{Driver: queuesOf("ice", 1, 1)}), t.TempDir()
 	nettest.Check(t, os.Mkdir(filepath.Join(classNet, i.Name), 0o700))
-	for file, text := range map[string]string{"address": "00:00:00:00:00:00\n", "napi_defer_hard_irqs": "0\n", "gro_flush_timeout": "0\n"} {
-		nettest.Check(t, os.WriteFile(filepath.Join(classNet, i.Name, file), []byte(text), 0o600))
-	}
-	recipe := strings.NewReplacer("sudo ", "", "/sys/class/net", classNet).Replace(checkDeferral(i, classNet).Fix)
+	recipe := strings.NewReplacer("sudo ", "", "/sys/class/net", classNet).Replace(checkDeferral(i, false).Fix)
 	if output, err := exec.Command("sh", "-ec", recipe).CombinedOutput(); err != nil || recipe == "" {
 		t.Fatalf("%q: %v: %s", recipe, err, output)
 	}
-	if f := checkDeferral(i, classNet); f.Fix != "" {
-		t.Errorf("after %q: %+v", recipe, f)
+	for file, want := range map[string]string{"napi_defer_hard_irqs": "2\n", "gro_flush_timeout": "200000\n"} {
+		if got, err := os.ReadFile(filepath.Join(classNet, i.Name, file)); string(got) != want {
+			t.Errorf("after %q, %s has %q: %v", recipe, file, got, err)
+		}
 	}
 }
 

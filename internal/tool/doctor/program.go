@@ -25,7 +25,7 @@ func checkOtherProgram(i device.Interface) Finding {
 			fix("sudo ss --udp --all --processes")
 	case err == nil:
 		// By its kernel socket: `ss --xdp` needs a module that many kernels lack.
-		return finding(check, Fail, "another xdpfab process has the fast path on %s: find it, and stop it if its service may end", name).
+		return finding(check, Fail, "another xdpfab process has the fast path on %s: find it, and stop it if its service may end. If there is none, the program is pinned: open with that folder as Config.Pin", name).
 			fix("sudo ss --udp --all --processes sport = :%d", status.Rules[0].Local.Port())
 	case errors.Is(err, bpf.ErrNotAttached):
 		return finding(check, Fail, "%s has another XDP program, %s. If it offers a tail-call array, `xdpfab attach --slot` runs ours behind it. "+

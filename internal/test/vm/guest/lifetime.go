@@ -167,11 +167,11 @@ func hold(config dgram.Config) {
 	}
 }
 
-// testKilled leaves the order of closing to the kernel.
-func (b bench) testKilled(t *testing.T) {
-	b.awaitLink(t)
+// holdAndKill lets another process open an endpoint, and kills it.
+func (b bench) holdAndKill(t *testing.T, env ...string) {
+	t.Helper()
 	child := exec.Command("/init")
-	child.Env = append(os.Environ(), envHold+"="+b.local(nettest.IPv4).String())
+	child.Env = slices.Concat(os.Environ(), env, []string{envHold + "=" + b.local(nettest.IPv4).String()})
 	out, err := child.StdoutPipe()
 	nettest.Check(t, err)
 	nettest.Check(t, b.link.Host.Start(child))
@@ -180,6 +180,12 @@ func (b bench) testKilled(t *testing.T) {
 	if err := child.Wait(); line != "holding\n" {
 		t.Fatalf("the child said %q and ended with %v", line, err)
 	}
+}
+
+// testKilled leaves the order of closing to the kernel.
+func (b bench) testKilled(t *testing.T) {
+	b.awaitLink(t)
+	b.holdAndKill(t)
 	nettest.Until(t, "the program is gone", func() bool { return !nettest.Attached(t, b.link) })
 	// No traffic before the next attach: until virtio-net has let go of the dead
 	// process's frames, it drops the kernel's packets with a warning.

@@ -69,7 +69,10 @@ func runTests(config dgram.Config) {
 		{Name: "Jumbo", F: b.testJumbo},
 	}
 	if b.mode != rig.Generic { // which PathAuto does not take
-		tests = append(tests, testing.InternalTest{Name: "Promotion", F: b.testPromotion})
+		tests = append(tests, []testing.InternalTest{
+			{Name: "Promotion", F: b.testPromotion},
+			{Name: "BusyPoll", F: b.testBusyPoll},
+		}...)
 	}
 	// QEMU's virtio-net has no larger ring to set.
 	if driver, _ := os.Readlink(hostSys + "/class/net/" + nic.Name + "/device/driver"); b.mode == rig.ZeroCopy && strings.HasSuffix(driver, "/igb") {
