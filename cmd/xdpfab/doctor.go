@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/tool/doctor"
 	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
@@ -30,6 +31,7 @@ It exits with 3 if no interface that it checked would get AF_XDP.`,
 			if err != nil {
 				return err
 			}
+			report.AdaptToContainer()
 			if asJSON {
 				err = printJSON(cmd.OutOrStdout(), report)
 			} else {
@@ -48,11 +50,11 @@ It exits with 3 if no interface that it checked would get AF_XDP.`,
 func printReport(out io.Writer, r doctor.Report) error {
 	var text strings.Builder
 	section := func(title string, findings []doctor.Finding) {
-		fmt.Fprintln(&text, title)
+		fmt.Fprintln(&text, "\n"+advice.Printable(title))
 		for _, f := range findings {
-			fmt.Fprintf(&text, "  %-4s  %-12s  %s\n", f.Status, f.Check, f.Detail)
+			fmt.Fprintf(&text, "  %-4s  %-12s  %s\n", f.Status, f.Check, advice.Printable(f.Detail))
 			if f.Fix != "" {
-				fmt.Fprintf(&text, "%22s$ %s\n", "", f.Fix)
+				fmt.Fprintf(&text, "%22s$ %s\n", "", advice.Printable(f.Fix))
 			}
 		}
 	}
@@ -62,11 +64,11 @@ func printReport(out io.Writer, r doctor.Report) error {
 		if v.Reason != "" {
 			path = "the kernel path: " + v.Reason
 		}
-		section(fmt.Sprintf("\n%s: an endpoint would get %s", v.Interface, path), v.Findings)
+		section(fmt.Sprintf("%s: an endpoint would get %s", v.Interface, path), v.Findings)
 	}
 	if len(r.Interfaces) == 0 {
-		section("\nThere is no interface but lo.", nil)
+		section("There is no interface but lo.", nil)
 	}
-	_, err := io.WriteString(out, text.String())
+	_, err := io.WriteString(out, strings.TrimPrefix(text.String(), "\n"))
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
 // printTable aligns rows of cells, and shows an empty cell as a dash.
@@ -14,7 +16,7 @@ func printTable(out io.Writer, rows [][]string) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
-			row[i] = cmp.Or(cell, "-")
+			row[i] = advice.Printable(cmp.Or(cell, "-"))
 		}
 		fmt.Fprintln(w, strings.Join(row, "\t"))
 	}

@@ -9,20 +9,20 @@ import (
 
 	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
-	"github.com/xdpfab/xdpfab/internal/host/device"
 )
 
 // process is what this process is allowed.
 type process struct {
 	caps    [2]unix.CapUserData
 	memlock uint64
+	engine  string // of its container, if it is in one
 }
 
 func thisProcess() (p process, err error) {
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &p.caps[0]); err != nil {
 		return p, os.NewSyscallError("capget", err)
 	}
-	p.memlock = fastpath.Lockable()
+	p.memlock, p.engine = fastpath.Lockable(), containerEngine()
 	return p, nil
 }
 
@@ -31,39 +31,48 @@ func (p process) has(capability uint) bool {
 }
 
 func (p process) findings() []Finding {
-	list := []Finding{checkKernel(), p.checkCapabilities()}
-	if list[1].Status == OK {
-		list = append(list, checkSocket(), checkProgram())
+	capabilities := p.checkCapabilities()
+	if capabilities.Status != OK {
+		return []Finding{checkKernel(false), capabilities}
 	}
-	return list
+	program := checkProgram()
+	return []Finding{checkKernel(program.Status == OK), capabilities, checkSocket(), program}
 }
 
-func checkKernel() Finding {
+// checkKernel believes a program that loads over the version: RHEL 9 calls itself 5.14.
+func checkKernel(programLoads bool) Finding {
 	var name unix.Utsname
 	_ = unix.Uname(&name) // only a bad pointer fails it
 	release := unix.ByteSliceToString(name.Release[:])
-	if !fastpath.KernelAtLeast(6, 1) {
+	if !programLoads && !fastpath.KernelAtLeast(6, 1) {
 		return finding("kernel", Warn, "Linux %s is older than 6.1, the oldest that xdpfab supports", release)
 	}
 	return finding("kernel", OK, "Linux %s", release)
 }
 
+// needed are the capabilities of the fast path.
+var needed = []struct {
+	name   string
+	number uint
+}{{"NET_RAW", unix.CAP_NET_RAW}, {"NET_ADMIN", unix.CAP_NET_ADMIN}, {"BPF", unix.CAP_BPF}}
+
+const setcap = "setcap cap_net_raw,cap_net_admin,cap_bpf+ep PROGRAM"
+
 func (p process) checkCapabilities() Finding {
 	var missing []string
-	if !p.has(unix.CAP_NET_RAW) {
-		missing = append(missing, "CAP_NET_RAW")
+	for _, c := range needed {
+		if !p.has(c.number) && (c.number != unix.CAP_BPF || !p.has(unix.CAP_SYS_ADMIN)) {
+			missing = append(missing, "CAP_"+c.name)
+		}
 	}
-	if !p.has(unix.CAP_NET_ADMIN) {
-		missing = append(missing, "CAP_NET_ADMIN")
+	if missing == nil {
+		return finding("capabilities", OK, "enough for AF_XDP")
 	}
-	if !p.has(unix.CAP_BPF) && !p.has(unix.CAP_SYS_ADMIN) {
-		missing = append(missing, "CAP_BPF")
+	f := finding("capabilities", Fail, "this process lacks %s", strings.Join(missing, ", "))
+	if p.engine != "" {
+		return p.grantInContainer(f)
 	}
-	if missing != nil {
-		return finding("capabilities", Fail, "this process lacks %s", strings.Join(missing, ", ")).
-			fix("sudo setcap cap_net_raw,cap_net_admin,cap_bpf+ep PROGRAM")
-	}
-	return finding("capabilities", OK, "enough for AF_XDP")
+	return f.fix("sudo " + setcap)
 }
 
 func checkSocket() Finding {
@@ -87,21 +96,4 @@ func checkProgram() Finding {
 		return finding("bpf", Fail, "%v", err)
 	}
 	return finding("bpf", OK, "the steering program loads")
-}
-
-func (p process) checkMemlock(i device.Interface) Finding {
-	const check, mib = "memlock", 1 << 20
-	limit, least, full := float64(p.memlock)/mib, float64(i.LeastMemory)/mib, float64(i.FullMemory)/mib
-	var f Finding
-	switch {
-	case p.memlock == unix.RLIM_INFINITY:
-		return finding(check, OK, "no limit; the defaults lock %.4g MiB", full)
-	case limit >= full:
-		return finding(check, OK, "the limit is %.4g MiB; the defaults lock %.4g MiB", limit, full)
-	case limit >= least:
-		f = finding(check, Warn, "the limit of %.4g MiB means smaller rings; the defaults lock %.4g MiB", limit, full)
-	default:
-		f = finding(check, Fail, "the memlock limit is %.4g MiB, and the least that works is %.4g MiB", limit, least)
-	}
-	return f.fix("sudo prlimit --memlock=%d --pid $$", i.FullMemory)
 }
