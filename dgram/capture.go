@@ -5,16 +5,25 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/capture"
 	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/inspect"
 )
 
-// captured wraps inner if Config.Capture is set. It aborts inner if it fails.
-func (c Config) captured(inner carrier.Carrier) (carrier.Carrier, error) {
-	if c.Capture == nil {
-		return inner, nil
+// captured wraps base for Config.Capture and Config.Inspect, if they are set. It
+// aborts base if it fails.
+func (c Config) captured(base carrier.Carrier) (carrier.Carrier, error) {
+	top := base
+	if c.Capture != nil {
+		var err error
+		if top, err = capture.Wrap(base, c.Capture, c.TOS, c.TTL); err != nil {
+			return nil, errors.Join(err, base.Abort())
+		}
 	}
-	wrapped, err := capture.Wrap(inner, c.Capture, c.TOS, c.TTL)
+	if !c.Inspect {
+		return top, nil
+	}
+	served, err := inspect.Serve(base, capture.NewTap(top, c.TOS, c.TTL))
 	if err != nil {
-		return nil, errors.Join(err, inner.Abort())
+		return nil, errors.Join(err, top.Abort())
 	}
-	return wrapped, nil
+	return served, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/inspect"
 )
 
 // Dial returns an endpoint connected to address, with the zero Config. The
@@ -62,13 +63,15 @@ func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, erro
 		return nil, err
 	}
 	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete}
+	var inner carrier.Carrier
 	plain := func(o carrier.Options) (carrier.Carrier, error) {
 		conn, err := carrier.Open(ctx, o)
 		if err != nil {
 			return nil, err
 		}
 		e.base = conn
-		return c.captured(conn)
+		inner, err = c.captured(conn)
+		return inner, err
 	}
 	var err error
 	if c.Framed {
@@ -76,6 +79,9 @@ func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, erro
 		e.c, err = c.framed(ctx, opts, plain)
 	} else {
 		e.c, err = plain(opts)
+	}
+	if err == nil {
+		inspect.Cover(inner, e.c)
 	}
 	return e, err
 }

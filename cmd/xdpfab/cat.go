@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/tool/cat"
 	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
@@ -65,6 +66,7 @@ Nothing is sent twice or put back in order.`,
 		"after the end of input, stop at this much silence; 0 is never (default 500ms, or 0 with --listen or --framed)")
 	flags.StringVarP(&f.config.Interface, "interface", "i", "", "`name` of the interface (default: that of the route or address)")
 	flags.StringVar(&f.pcap, "pcap", "", "record both directions in this pcap `file`")
+	flags.BoolVar(&f.config.Inspect, "inspect", false, "answer 'xdpfab stat' and 'xdpfab dump'")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "print the path and the counters on standard error")
 	choiceFlag(cmd, &f.config.Path, "path", "the way that datagrams take", dgram.PathAuto, dgram.PathXDP, dgram.PathKernel)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("interface", interfaceNames))
@@ -113,7 +115,9 @@ func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err 
 		defer func() { err = errors.Join(err, file.Close()) }()
 		f.config.Capture = file
 	}
-	f.config.Framed = f.Framed
+	if f.config.Framed = f.Framed; f.Framed {
+		f.config.KeepAlive = 3 * time.Second // or a peer that was killed would be awaited for ever
+	}
 	open := f.config.Dial
 	if f.listen {
 		open = f.config.Listen
@@ -124,7 +128,7 @@ func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err 
 	}
 	_, port, _ := net.SplitHostPort(address)
 	if info := e.Info(); f.verbose || anyPort(port) || info.Path == dgram.PathKernel && f.config.Path == dgram.PathAuto {
-		fmt.Fprintf(log, "xdpfab: %v is on %s\n", e.LocalAddr(), flagTerms.Replace(describePath(info)))
+		fmt.Fprintf(log, "xdpfab: %v is on %s\n", e.LocalAddr(), advice.Printable(flagTerms.Replace(describePath(info))))
 	}
 
 	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)

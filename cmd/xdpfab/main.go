@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/tool/exit"
 )
 
@@ -45,6 +46,7 @@ but found no fast path or lost datagrams, 130 interrupted without a result,
 		newInfoCommand(),
 		newDoctorCommand(),
 		newStatCommand(),
+		newDumpCommand(),
 		newCatCommand(),
 		newVersionCommand(),
 	)
@@ -93,7 +95,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 	if exit.Code(err) == exit.Interrupted {
 		line = "interrupted"
 	}
-	fmt.Fprintln(os.Stderr, "xdpfab:", oneLine(line))
+	fmt.Fprintln(os.Stderr, "xdpfab:", advice.Printable(oneLine(line)))
 	return exit.Code(err)
 }
 

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/inspect"
 	"github.com/xdpfab/xdpfab/internal/tool/exit"
 	"github.com/xdpfab/xdpfab/internal/tool/stat"
 )
@@ -23,10 +26,14 @@ func newStatCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "stat IFACE",
-		Short: "Show the steered ports of an interface, with live packet rates",
+		Short: "Show the endpoints of an interface, with packet rates and drops",
 		Long: `Show which ports another process steers to AF_XDP on an interface, how many
 arriving packets go to each endpoint, and how many are passed to the kernel.
-It needs CAP_SYS_ADMIN.`,
+That needs CAP_SYS_ADMIN.
+
+Of an endpoint with Config.Inspect it also shows the path, and the drops and
+failures by cause, to root and to the endpoint's own user. Of any other, drops
+are unknown: a packet that is steered to it may still find no room.`,
 		Example: `  sudo xdpfab stat eth0
   sudo xdpfab stat eth0 --count 1 --json`,
 		Args:              oneArg("an interface such as eth0"),
@@ -58,11 +65,32 @@ It needs CAP_SYS_ADMIN.`,
 }
 
 func printSample(out io.Writer, s stat.Sample) error {
-	title := s.Time.Format(time.TimeOnly) + " " + s.Interface
-	if !s.Attached {
-		_, err := fmt.Fprintf(out, "%s  no xdpfab program is attached\n\n", title)
-		return err
+	var text strings.Builder
+	line := func(format string, args ...any) {
+		text.WriteString(advice.Printable(fmt.Sprintf(format, args...)) + "\n")
 	}
+	switch title := s.Time.Format(time.TimeOnly) + " " + s.Interface; {
+	case s.SteeringUnknown:
+		line("%s  reading the XDP program needs CAP_SYS_ADMIN", title)
+	case !s.Attached:
+		line("%s  no xdpfab program is attached", title)
+	default:
+		_ = printTable(&text, steeringRows(title, s)) // a Builder takes all
+	}
+	for _, e := range s.Endpoints {
+		if !e.DropsKnown {
+			line("%s: drops are unknown without Config.Inspect", list(e.Local))
+		}
+	}
+	for _, r := range s.Inspected {
+		line("")
+		describeInspected(line, r)
+	}
+	_, err := fmt.Fprintln(out, text.String())
+	return err
+}
+
+func steeringRows(title string, s stat.Sample) [][]string {
 	rows := [][]string{{title, "PEER", "VLAN", "QUEUES", "PACKETS/S", "PACKETS"}}
 	for _, e := range s.Endpoints {
 		peer, vlan := "any", ""
@@ -76,6 +104,36 @@ func printSample(out io.Writer, s stat.Sample) error {
 			list(e.Local), peer, vlan, strconv.Itoa(e.Queues), fmt.Sprintf("%.0f", e.RedirectedPPS), fmt.Sprint(e.Redirected),
 		})
 	}
-	rows = append(rows, []string{"passed to the kernel", "", "", "", fmt.Sprintf("%.0f", s.PassedPPS), fmt.Sprint(s.Passed)}, nil)
-	return printTable(out, rows)
+	return append(rows, []string{"passed to the kernel", "", "", "", fmt.Sprintf("%.0f", s.PassedPPS), fmt.Sprint(s.Passed)})
+}
+
+func describeInspected(line func(string, ...any), r inspect.Report) {
+	line("%s: path %s", nameInspected(r), r.Path)
+	if r.Reason != "" {
+		line("  %-11s %s", "reason", r.Reason)
+	}
+	line("  %-11s %d (%d by the kernel)", "received", r.Received, r.KernelReceived)
+	line("  %-11s %d (%d by the kernel)", "transmitted", r.Transmitted, r.KernelSent)
+	count := func(name string, n uint64, causes ...inspect.Cause) {
+		line("  %-11s %d", name, n)
+		for _, c := range causes {
+			line("    %-9s %d: %s", c.Name, c.Count, c.Detail)
+		}
+	}
+	count("dropped", r.Dropped, r.Drops...)
+	count("failed", r.Failed+r.Unconfirmed, r.Failures...)
+	if r.Lost > 0 {
+		count("lost", r.Lost)
+	}
+	if r.ICMPErrors > 0 {
+		count("ICMP errors", r.ICMPErrors)
+	}
+}
+
+func nameInspected(r inspect.Report) string {
+	name := r.Local.String()
+	if r.Peer.IsValid() {
+		name += " to " + r.Peer.String()
+	}
+	return fmt.Sprintf("%s (pid %d, uid %d)", name, r.PID, r.UID)
 }

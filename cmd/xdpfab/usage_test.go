@@ -31,6 +31,11 @@ func TestMistakesGetOneLineAndTheirCode(t *testing.T) {
 		{"cat --wait -1s 198.18.0.2:9000", exit.Usage, "negative"},
 		{"cat --pcap - 198.18.0.2:9000", exit.Usage, "name a file"},
 		{"stat veth0 --interval 0", exit.Usage, "10ms"},
+		{"stat veth0 --interval soon", exit.Usage, "150ms"},
+		{"cat -w 1.2.3 198.18.0.2:9000", exit.Usage, "use seconds"},
+		{"dump", exit.Usage, "takes one argument"},
+		{"dump nope0", exit.Failure, "ip link"},
+		{"dump veth0", exit.Failure, "Config.Inspect"},
 		{"info --loopback maybe", exit.Usage, "none|supported|only"},
 		{"info --fabric nonsense", exit.Usage, "198.18.0.0/24"},
 		{"doctor veth0 veth1", exit.Usage, "at most 1"},
@@ -57,7 +62,7 @@ func TestMistakesGetOneLineAndTheirCode(t *testing.T) {
 func TestHelpVersionAndCompletion(t *testing.T) {
 	h := nettest.Pair(t, testenv.Options{}).A.Host
 	tool(t, h, exit.OK).said("Exit codes", "Examples:")
-	for _, name := range []string{"cat", "doctor", "info", "stat"} {
+	for _, name := range []string{"cat", "doctor", "dump", "info", "stat"} {
 		tool(t, h, exit.OK, "help", name).said("Examples:", "xdpfab "+name)
 	}
 	tool(t, h, exit.OK, "--version").said("xdpfab version ").printed(tool(t, h, exit.OK, "version").stdout.String())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
@@ -19,10 +20,17 @@ const (
 	grace = 250 * time.Millisecond
 )
 
+// recorder copies datagrams to its streams. While it has none, it costs a call and a load.
 type recorder struct {
 	carrier.Carrier
-	out      *stream
+	outs     atomic.Pointer[[]*stream] // nil if there is none; replaced, never changed in place
 	tos, ttl uint8
+}
+
+// file is a recorder with one stream, for as long as the carrier lives.
+type file struct {
+	recorder
+	out *stream
 }
 
 // Wrap returns a carrier that records in w each datagram that inner accepts for
@@ -31,14 +39,21 @@ type recorder struct {
 //
 // Traffic never waits for w. If w fails or falls behind, Close and Abort say so.
 func Wrap(inner carrier.Carrier, w io.Writer, tos, ttl uint8) (carrier.Carrier, error) {
-	out, err := newStream(w)
+	release, err := claim(w)
 	if err != nil {
 		return nil, err
 	}
-	return &recorder{Carrier: inner, out: out, tos: tos, ttl: cmp.Or(ttl, defaultTTL)}, nil
+	out := newStream(w, false)
+	go out.run(release)
+	f := &file{recorder{Carrier: inner, tos: tos, ttl: ttl}, out}
+	f.outs.Store(&[]*stream{out})
+	return f, nil
 }
 
 func (r *recorder) Send(p []byte, flags carrier.Flags) (uint64, error) {
+	if r.outs.Load() == nil {
+		return r.Carrier.Send(p, flags)
+	}
 	at := time.Now() // before the send, so that no reply gets an earlier time
 	seq, err := r.Carrier.Send(p, flags)
 	if err == nil {
@@ -48,6 +63,9 @@ func (r *recorder) Send(p []byte, flags carrier.Flags) (uint64, error) {
 }
 
 func (r *recorder) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
+	if r.outs.Load() == nil {
+		return r.Carrier.SendTo(p, to, flags)
+	}
 	at := time.Now()
 	seq, err := r.Carrier.SendTo(p, to, flags)
 	if err == nil {
@@ -57,10 +75,21 @@ func (r *recorder) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint6
 }
 
 func (r *recorder) SendBatch(ps [][]byte, flags carrier.Flags) (int, uint64, error) {
+	if r.outs.Load() == nil {
+		return r.Carrier.SendBatch(ps, flags)
+	}
 	at := time.Now()
 	n, last, err := r.Carrier.SendBatch(ps, flags)
 	r.sent(at, carrier.Dest{}, ps[:n]...)
 	return n, last, err
+}
+
+func (r *recorder) add(at time.Time, h *packet.Header, payload []byte, ecn uint8) {
+	if outs := r.outs.Load(); outs != nil {
+		for _, out := range *outs {
+			out.add(at, h, payload, ecn)
+		}
+	}
 }
 
 func (r *recorder) sent(at time.Time, to carrier.Dest, ps ...[]byte) {
@@ -69,9 +98,9 @@ func (r *recorder) sent(at time.Time, to carrier.Dest, ps ...[]byte) {
 	if to.Local.IsValid() && !to.Local.IsMulticast() {
 		local = netip.AddrPortFrom(to.Local, local.Port())
 	}
-	h := packet.NewHeader(packet.Flow{Src: inFamilyOf(peer, local), Dst: peer, TOS: r.tos, TTL: r.ttl})
+	h := packet.NewHeader(packet.Flow{Src: inFamilyOf(peer, local), Dst: peer, TOS: r.tos, TTL: cmp.Or(r.ttl, defaultTTL)})
 	for _, p := range ps {
-		r.out.add(at, &h, p, to.ECN)
+		r.add(at, &h, p, to.ECN)
 	}
 }
 
@@ -84,15 +113,15 @@ func (r *recorder) TryReceive(limit int) (carrier.Loan, error) {
 }
 
 func (r *recorder) received(loan carrier.Loan, err error) (carrier.Loan, error) {
-	if loan == nil {
-		return nil, err
+	if loan == nil || r.outs.Load() == nil {
+		return loan, err
 	}
 	at := time.Now()
 	bound, _ := r.Addrs()
 	for _, m := range loan.Messages() {
 		local := netip.AddrPortFrom(cmp.Or(m.Local, bound.Addr()), bound.Port())
 		h := packet.NewHeader(packet.Flow{Src: m.Peer, Dst: inFamilyOf(m.Peer, local), TTL: defaultTTL})
-		r.out.add(at, &h, m.Data, m.ECN)
+		r.add(at, &h, m.Data, m.ECN)
 	}
 	return loan, nil
 }
@@ -108,13 +137,13 @@ func inFamilyOf(peer, local netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(netip.IPv6Unspecified(), local.Port())
 }
 
-func (r *recorder) Close(linger time.Duration) error {
+func (f *file) Close(linger time.Duration) error {
 	deadline := time.Now().Add(linger)
-	err := r.Carrier.Close(linger)
-	return errors.Join(err, r.out.close(max(time.Until(deadline), grace)))
+	err := f.Carrier.Close(linger)
+	return errors.Join(err, f.out.close(max(time.Until(deadline), grace)))
 }
 
-func (r *recorder) Abort() error {
-	err := r.Carrier.Abort()
-	return errors.Join(err, r.out.close(grace))
+func (f *file) Abort() error {
+	err := f.Carrier.Abort()
+	return errors.Join(err, f.out.close(grace))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"reflect"
 	"slices"
 	"sync"
@@ -35,6 +36,9 @@ var writers sync.Map
 type stream struct {
 	w    io.Writer
 	done chan struct{}
+	// notesGaps has the stream say how many records it left out, in a record with
+	// no bytes, whose original length is that number. Only a Reader understands it.
+	notesGaps bool
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -44,27 +48,42 @@ type stream struct {
 	err     error
 }
 
-func newStream(w io.Writer) (*stream, error) {
-	exclusive := w != io.Discard && reflect.ValueOf(w).Comparable()
-	if exclusive {
-		if _, taken := writers.LoadOrStore(w, nil); taken {
-			return nil, fmt.Errorf("another endpoint writes to Config.Capture: give each its own writer: %w", syscall.EINVAL)
-		}
-	}
-	s := &stream{w: w, done: make(chan struct{})}
-	s.changed.L = &s.mu
+// FileHeader returns what a pcap stream starts with.
+func FileHeader() []byte {
 	const version = 4<<16 | 2 // 2.4
-	for _, field := range []uint32{magicNanoseconds, version, 0, 0, snapLen, linkTypeRaw} {
-		s.pending = binary.LittleEndian.AppendUint32(s.pending, field)
+	return appendFields(nil, magicNanoseconds, version, 0, 0, snapLen, linkTypeRaw)
+}
+
+func appendFields(b []byte, fields ...uint32) []byte {
+	for _, field := range fields {
+		b = binary.LittleEndian.AppendUint32(b, field)
 	}
-	go func() {
-		defer close(s.done)
-		if exclusive {
-			defer writers.Delete(w)
-		}
-		s.drain()
-	}()
-	return s, nil
+	return b
+}
+
+// newStream returns a stream that writes nothing before run.
+func newStream(w io.Writer, notesGaps bool) *stream {
+	s := &stream{w: w, done: make(chan struct{}), notesGaps: notesGaps, pending: FileHeader()}
+	s.changed.L = &s.mu
+	return s
+}
+
+// run writes until the stream ends or fails, and then calls release.
+func (s *stream) run(release func()) {
+	defer close(s.done)
+	defer release()
+	s.drain()
+}
+
+// claim reserves w for one stream, until release.
+func claim(w io.Writer) (release func(), err error) {
+	if w == io.Discard || !reflect.ValueOf(w).Comparable() {
+		return func() {}, nil
+	}
+	if _, taken := writers.LoadOrStore(w, nil); taken {
+		return nil, fmt.Errorf("another endpoint writes to Config.Capture: give each its own writer: %w", syscall.EINVAL)
+	}
+	return func() { writers.Delete(w) }, nil
 }
 
 func (s *stream) add(at time.Time, h *packet.Header, payload []byte, ecn uint8) {
@@ -104,6 +123,10 @@ func (s *stream) drain() {
 			continue
 		}
 		chunk, s.pending = s.pending, chunk[:0]
+		for s.notesGaps && s.missed > 0 {
+			n := min(s.missed, math.MaxUint32)
+			chunk, s.missed = appendFields(chunk, 0, 0, 0, uint32(n)), s.missed-n
+		}
 		s.mu.Unlock()
 		n, err := s.w.Write(chunk)
 		s.mu.Lock()

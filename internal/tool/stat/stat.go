@@ -1,4 +1,4 @@
-// Package stat watches, from outside its process, the program on an interface.
+// Package stat watches, from outside its process, the program and the endpoints on an interface.
 package stat
 
 import (
@@ -9,10 +9,12 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/xdpfab/xdpfab/bpf"
-	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/inspect"
 )
 
 // Sample is the state at the end of an interval, with the rates during it.
@@ -23,6 +25,10 @@ type Sample struct {
 	Endpoints []Endpoint `json:"endpoints"`
 	Passed    uint64     `json:"passed"`
 	PassedPPS float64    `json:"passed_pps"`
+	// SteeringUnknown says that this user may not read the program. Attached, Endpoints
+	// and Passed then say nothing.
+	SteeringUnknown bool             `json:"steering_unknown,omitempty"`
+	Inspected       []inspect.Report `json:"inspected"`
 }
 
 // Endpoint is what is steered to one endpoint.
@@ -31,63 +37,89 @@ type Endpoint struct {
 	Peer          netip.AddrPort   `json:"peer,omitzero"`
 	VLAN          uint16           `json:"vlan,omitzero"`
 	Queues        int              `json:"queues"`
+	DropsKnown    bool             `json:"drops_known"` // it is among Sample.Inspected
 	Redirected    uint64           `json:"redirected"`
 	RedirectedPPS float64          `json:"redirected_pps"`
 }
 
-// Watch yields a sample after each interval, until ctx ends or it yields an
-// error. A program must be there at the start; later it may come and go.
+// Watch yields a sample after each interval, until ctx ends or it yields an error.
+// A program or an inspected endpoint must be there at the start; later they may come and go.
 func Watch(ctx context.Context, name string, interval time.Duration) iter.Seq2[Sample, error] {
 	return func(yield func(Sample, error) bool) {
-		link, err := find(ctx, name)
+		link, err := Find(ctx, name)
 		if err != nil {
 			yield(Sample{}, err)
 			return
 		}
-		before, err := bpf.Inspect(link.Index)
-		then := time.Now()
+		defer link.Close()
+		before, err := read(ctx, link)
+		if err == nil && len(before.inspected) == 0 {
+			err = before.unread
+		}
 		tick := time.NewTicker(interval)
 		defer tick.Stop()
 		for err == nil {
 			select {
 			case <-ctx.Done():
-				return
 			case <-tick.C:
 			}
-			var after bpf.Status
-			if after, err = bpf.Inspect(link.Index); err != nil && !errors.Is(err, bpf.ErrNotAttached) {
+			var after reading
+			if after, err = read(ctx, link); err != nil {
 				break
 			}
-			now := time.Now()
-			s := compare(before, after, now.Sub(then))
-			s.Time, s.Interface = now, link.Name
-			if !yield(s, nil) {
+			if ctx.Err() != nil || !yield(after.since(before, link.Name), nil) {
 				return
 			}
-			before, then, err = after, now, nil
+			before = after
 		}
 		yield(Sample{}, explain(link.Name, err))
 	}
 }
 
-// find returns the interface that would have name's program.
-func find(ctx context.Context, name string) (*host.Link, error) {
-	h, err := host.Open(ctx)
-	if err != nil {
-		return nil, err
+// reading is all that can be seen at one moment.
+type reading struct {
+	at        time.Time
+	program   bpf.Status
+	unread    error // why program is empty
+	inspected []inspect.Endpoint
+}
+
+func read(ctx context.Context, link *Interface) (r reading, err error) {
+	r.program, r.unread = bpf.Inspect(link.Index)
+	if r.unread != nil && !errors.Is(r.unread, bpf.ErrNotAttached) && !errors.Is(r.unread, os.ErrPermission) {
+		return r, r.unread
 	}
-	defer h.Close()
-	link, err := h.LinkByName(name)
-	if err == nil && link.VLAN != 0 && link.Parent != 0 {
-		return h.Link(link.Parent)
+	r.at = time.Now()
+	r.inspected, err = link.Inspected(ctx, nil)
+	return r, err
+}
+
+func (r reading) since(before reading, name string) Sample {
+	s := compare(before.program, r.program, r.at.Sub(before.at))
+	s.Time, s.Interface, s.SteeringUnknown = r.at, name, errors.Is(r.unread, os.ErrPermission)
+	s.Inspected = []inspect.Report{}
+	for _, e := range r.inspected {
+		s.Inspected = append(s.Inspected, e.Report)
 	}
-	return link, err
+	for i, e := range s.Endpoints {
+		s.Endpoints[i].DropsKnown = slices.ContainsFunc(s.Inspected, e.is)
+	}
+	return s
+}
+
+// is reports whether r is of the endpoint that these rules steer to.
+func (e Endpoint) is(r inspect.Report) bool {
+	bound := r.Local.Addr().WithZone("")
+	return len(r.Interfaces) > 0 && e.Peer.Port() == r.Peer.Port() && e.Peer.Addr() == r.Peer.Addr().WithZone("") &&
+		slices.ContainsFunc(e.Local, func(steered netip.AddrPort) bool {
+			return steered.Port() == r.Local.Port() && (bound.IsUnspecified() || bound == steered.Addr())
+		})
 }
 
 func explain(name string, err error) error {
 	switch {
 	case errors.Is(err, bpf.ErrNotAttached):
-		return fmt.Errorf("%s: %w: start an endpoint on it, or see 'xdpfab doctor %[1]s'", name, err)
+		return fmt.Errorf("%s: %w: start an endpoint on it, or see `xdpfab doctor %s`", name, err, advice.Quote(name))
 	case errors.Is(err, os.ErrPermission):
 		return fmt.Errorf("%s: reading another process's program needs CAP_SYS_ADMIN: run this with sudo", name)
 	}
