@@ -5,7 +5,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT = $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)" "GOMODCACHE=$(shell go env GOMODCACHE)"')
 NEED := sh .ci/need
 
-MODULES := . interop
+RELEASED_MODULES := . interop
+MODULES := $(RELEASED_MODULES) $(patsubst %/go.mod,%,$(wildcard examples/go.mod))
 EACH_MODULE = set -e; for m in $(MODULES); do (cd $$m && $(1)); done
 
 LINT_VERSION := v2.12.2
@@ -16,17 +17,20 @@ RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release
 OLD := $(CURDIR)/.cache/release-$(RELEASE)
 FUZZTIME ?= 10s
 
-.PHONY: build test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
+.PHONY: build build-all test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
+
+build-all:
+	$(call EACH_MODULE,CGO_ENABLED=0 go build ./...)
 
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
 test: old-release
 	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 nft:nftables socat:socat sockperf:sockperf sysctl:procps tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
-	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
+	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
 
 fuzz:
@@ -73,7 +77,7 @@ $(CURDIR)/.cache/golangci-lint-%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
 
 compat: $(APIDIFF) old-release
-	set -e; for m in $(MODULES); do bash .ci/apidiff $(APIDIFF) $(OLD)/$$m $$m; done
+	set -e; for m in $(RELEASED_MODULES); do bash .ci/apidiff $(APIDIFF) $(OLD)/$$m $$m; done
 
 $(CURDIR)/.cache/apidiff-%/apidiff:
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*

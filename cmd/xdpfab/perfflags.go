@@ -122,6 +122,16 @@ func (f *perfFlags) check(args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("unexpected argument %q: name a host with --connect or --listen", args[0])
+	case f.given("rounds") && (f.rounds < 1 || f.rounds > perfMaxRounds):
+		return fmt.Errorf("--rounds is %d: use 1 to %d", f.rounds, perfMaxRounds)
+	case f.queues < 1 || f.queues > perfMaxQueues:
+		return fmt.Errorf("--queues is %d: use 1 to %d", f.queues, perfMaxQueues)
+	}
+	return f.checkHosts()
+}
+
+func (f *perfFlags) checkHosts() error {
+	switch {
 	case f.given("connect") && f.connect == "":
 		return errors.New("--connect is empty: give it the listener's address")
 	case f.given("connect") && strings.Trim(f.connect, "0123456789") == "":
@@ -130,10 +140,6 @@ func (f *perfFlags) check(args []string) error {
 		return errors.New("--reverse is for two hosts: give --connect too")
 	case f.given("port") && !f.listens() && !f.given("connect"):
 		return errors.New("--port is for two hosts: give --server or --connect too")
-	case f.given("rounds") && (f.rounds < 1 || f.rounds > perfMaxRounds):
-		return fmt.Errorf("--rounds is %d: use 1 to %d", f.rounds, perfMaxRounds)
-	case f.queues < 1 || f.queues > perfMaxQueues:
-		return fmt.Errorf("--queues is %d: use 1 to %d", f.queues, perfMaxQueues)
 	}
 	return nil
 }

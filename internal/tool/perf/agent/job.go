@@ -91,19 +91,11 @@ var ErrOneSize = errors.New("gso needs messages of one size: use mmsg for mixed 
 
 // Check refuses a job that makes no sense, naming the flag at fault.
 func (j Job) Check() error {
-	sender, receiver, err := j.Transports()
-	size := j.Sizes()
-	switch {
+	switch err := j.checkMessages(); {
 	case err != nil:
 		return err
 	case j.Test != Rate && j.Test != Latency && j.Test != Peers && j.Test != Idle:
 		return fmt.Errorf("unknown test %q: use rate or latency", j.Test)
-	case size.Min < load.MinSize || size.Max > MaxSize:
-		return fmt.Errorf("--size is %v: use %d to %d bytes", size, load.MinSize, MaxSize)
-	case size.Min > size.Max:
-		return fmt.Errorf("--size is %v: put the smaller size first", size)
-	case size.Mixed() && (sender.OneSize || receiver.OneSize):
-		return ErrOneSize
 	case j.Reverse && j.Test != Rate:
 		return fmt.Errorf("a %s test has no direction: leave out --reverse", j.Test)
 	case j.Batch < 1 || j.Batch > transport.MaxBatch:
@@ -118,6 +110,21 @@ func (j Job) Check() error {
 		return fmt.Errorf("--rate is %g messages a second: use 1 to 10G", j.Rate)
 	case int(j.Addr.Port())+j.Flows-1 > 0xffff:
 		return fmt.Errorf("%d flows need as many ports from %d up: use a lower port", j.Flows, j.Addr.Port())
+	}
+	return nil
+}
+
+func (j Job) checkMessages() error {
+	sender, receiver, err := j.Transports()
+	switch size := j.Sizes(); {
+	case err != nil:
+		return err
+	case size.Min < load.MinSize || size.Max > MaxSize:
+		return fmt.Errorf("--size is %v: use %d to %d bytes", size, load.MinSize, MaxSize)
+	case size.Min > size.Max:
+		return fmt.Errorf("--size is %v: put the smaller size first", size)
+	case size.Mixed() && (sender.OneSize || receiver.OneSize):
+		return ErrOneSize
 	}
 	return nil
 }

@@ -142,11 +142,12 @@ func (c *mmsg) flush(n int) (sent int, err error) {
 		var k int
 		k, err = c.send.do(unsafe.Pointer(&c.out.hdrs[sent]), n-sent)
 		sent += k
-		if !c.polls || !errors.Is(err, unix.ENOBUFS) {
+		switch {
+		case !c.polls || !errors.Is(err, unix.ENOBUFS):
 			refused = time.Time{}
-		} else if refused.IsZero() {
+		case refused.IsZero():
 			refused, err = time.Now(), nil
-		} else if time.Since(refused) < refusedFor {
+		case time.Since(refused) < refusedFor:
 			err = nil
 		}
 	}
