@@ -3,6 +3,7 @@ package dgram
 import (
 	"net"
 	"net/netip"
+	"unsafe"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 )
@@ -41,6 +42,8 @@ func (e *Endpoint) TryRecv(fn func(Message)) (int, error) {
 
 var errNilFunc = invalid("fn is nil: pass the function that takes each message")
 
+// lend takes a carrier.Message for a Message, as copying it field by field would stall
+// the CPU. A test compares their layouts.
 func lend(loan carrier.Loan, fn func(Message)) int {
 	ms := loan.Messages()
 	given := 0
@@ -52,8 +55,7 @@ func lend(loan carrier.Loan, fn func(Message)) int {
 	}()
 	for i := range ms {
 		given = i + 1
-		m := &ms[i]
-		fn(Message{m.Data, m.Peer, m.Local, m.ECN, m.Seq, m.Time})
+		fn(*(*Message)(unsafe.Pointer(&ms[i])))
 	}
 	return len(ms)
 }

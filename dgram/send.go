@@ -42,7 +42,12 @@ func (e *Endpoint) SendTo(p []byte, to netip.AddrPort, flags Flags) (seq uint64,
 	if !e.allows(flags) {
 		return 0, e.refuse(e.explain(flags))
 	}
-	if seq, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.Flags(flags)); err != nil {
+	if c, ok := e.c.(carrier.Replier); ok {
+		seq, err = c.Reply(p, to, carrier.Flags(flags), netip.Addr{}, 0)
+	} else {
+		seq, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.Flags(flags))
+	}
+	if err != nil {
 		return 0, e.wrap("write", to, err)
 	}
 	return seq, nil
@@ -57,8 +62,12 @@ func (e *Endpoint) SendMsg(m Message, flags Flags) (seq uint64, err error) {
 	if m.ECN > 3 {
 		return 0, e.refuse(invalid(fmt.Sprintf("Message.ECN is %d: it has two bits, use 0 to 3", m.ECN)))
 	}
-	to := carrier.Dest{Peer: m.Peer, Local: m.Local, ECN: m.ECN}
-	if seq, err = e.c.SendTo(m.Data, to, carrier.Flags(flags)); err != nil {
+	if c, ok := e.c.(carrier.Replier); ok {
+		seq, err = c.Reply(m.Data, m.Peer, carrier.Flags(flags), m.Local, m.ECN)
+	} else {
+		seq, err = e.c.SendTo(m.Data, carrier.Dest{Peer: m.Peer, Local: m.Local, ECN: m.ECN}, carrier.Flags(flags))
+	}
+	if err != nil {
 		return 0, e.wrap("write", m.Peer, err)
 	}
 	return seq, nil

@@ -4,11 +4,11 @@ package carrier
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
 
@@ -40,33 +40,35 @@ func (s *sender) fitsRing(p []byte, flags Flags) bool {
 	return len(p) <= s.direct && flags&^(More|DontWait) == 0 && !s.writeBy.Passed() && s.path.Current()
 }
 
-func (s *sender) SendTo(p []byte, to Dest, flags Flags) (seq uint64, err error) {
+func (s *sender) SendTo(p []byte, to Dest, flags Flags) (uint64, error) {
+	return s.Reply(p, to.Peer, flags, to.Local, to.ECN)
+}
+
+// Reply implements Replier.
+func (s *sender) Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.Addr, ecn uint8) (seq uint64, err error) {
 	s.q.Lock()
-	if path := s.ringTo(len(p), &to, flags); path != nil {
-		seq = s.put(path, p, batch.Options{ECN: to.ECN, More: flags&More != 0})
+	if addr := peer.Addr(); s.ordinary(flags) && peer.Port() != 0 && s.b.socket.Carries(addr) && !addr.Is4In6() && !addr.IsUnspecified() && !local.Is4In6() {
+		// Without a peer there is no s.path to keep true, and no ICMP error is pending.
+		path := s.table.Lookup(peer, local)
+		if path.Interface == s.outages.last && s.outages.epoch.Holds() &&
+			path.Err == nil && !path.NoCarrier && len(p) <= onRing(path) && (s.gate == nil || s.gate.admitted(path)) {
+			if o := (batch.Options{ECN: ecn, More: flags&More != 0}); s.runsAllowed {
+				seq = s.put(path, p, o)
+			} else {
+				seq = s.q.Put(path, p, o)
+			}
+		}
 	}
 	if seq == 0 {
-		seq, err = s.send(p, &to, flags)
+		seq, err = s.send(p, &Dest{peer, local, ecn}, flags)
 	}
 	s.q.Unlock()
 	return seq, err
 }
 
-// ringTo is send's checks for a server's ordinary reply. It returns a path whose ring
-// takes that many bytes, or nil for any other case.
-func (s *sender) ringTo(size int, to *Dest, flags Flags) *connect.Path {
-	addr := to.Peer.Addr()
-	if flags&^(More|DontWait|AsSocket) != 0 || s.peer.IsValid() || s.refusal != nil || s.runs.onSocket || len(s.rings) == 0 || s.writeBy.Passed() ||
-		to.Peer.Port() == 0 || addr.Is4In6() || addr.IsUnspecified() || to.Local.Is4In6() || !s.b.socket.Carries(addr) {
-		return nil
-	}
-	// Without a peer there is no s.path to keep true, and no ICMP error is pending.
-	path := s.table.Lookup(to.Peer, to.Local)
-	if path.Interface != s.outages.last || !s.outages.epoch.Holds() ||
-		path.Err != nil || path.NoCarrier || size > onRing(path) || s.gate != nil && !s.gate.admitted(path) {
-		return nil
-	}
-	return path
+// ordinary reports that a server's reply may go to a ring without send's other checks.
+func (s *sender) ordinary(flags Flags) bool {
+	return flags&^(More|DontWait|AsSocket) == 0 && !s.peer.IsValid() && s.refusal == nil && !s.runs.onSocket && len(s.rings) > 0 && !s.writeBy.Passed()
 }
 
 func (s *sender) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {

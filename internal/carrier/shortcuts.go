@@ -9,6 +9,13 @@ const KeepOnRing Flags = 1 << 62
 // A Carrier may have these shorter ways beside its own methods. A layer that wraps one
 // does not pass them on, so it still sees every datagram.
 
+// Replier spares a server the building and copying of a Dest, which stalls the CPU for
+// about as long as a whole Send takes.
+type Replier interface {
+	// Reply is SendTo.
+	Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.Addr, ecn uint8) (seq uint64, err error)
+}
+
 // Segmenter sends a buffer as GSO does.
 type Segmenter interface {
 	// SendSegments cuts p into datagrams of that size, and sends the first of them at

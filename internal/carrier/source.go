@@ -7,8 +7,6 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
-
-	"github.com/xdpfab/xdpfab/xdp"
 )
 
 // maxLoan bounds a batch, so that sources take turns.
@@ -34,10 +32,6 @@ const (
 
 // source lends a feed to one receiver at a time. It is the Loan, too.
 type source struct {
-	ring *xdp.Ring[xdp.Desc] // or nil, if the feed is none
-	// quietAt is a producer index at which the ring needs no visit.
-	quietAt atomic.Uint32
-
 	state    atomic.Uint64
 	wanted   atomic.Bool // a sleeper found it taken
 	retiring atomic.Bool
@@ -46,6 +40,7 @@ type source struct {
 	fd       int // what wakes a sleeper for it, or -1
 	kernel   bool
 	in       *receiver
+	lookout  *lookout    // nil unless the feed is a ring
 	driver   *driverPoll // nil without BusyPoll
 	free     func()      // set before retired
 	ahead    int         // how many to read from the feed, even if fewer are asked for
@@ -99,15 +94,15 @@ func (s *source) read(limit int) bool {
 
 // settle follows the release of all that was read.
 func (s *source) settle() {
-	if s.ring == nil {
+	if s.lookout == nil {
 		return
 	}
-	at := s.ring.Consumed()
+	at := s.lookout.ring.Consumed()
 	if s.driver != nil && s.driver.streaming() {
 		at-- // which the producer has passed
 	}
-	if s.quietAt.Load() != at {
-		s.quietAt.Store(at)
+	if s.lookout.quietAt.Load() != at {
+		s.lookout.quietAt.Store(at)
 	}
 }
 

@@ -24,7 +24,8 @@ type sourceList struct {
 	kept   atomic.Int64              // bytes of leftovers
 
 	// mapped is read-locked during a look at the listed rings, and keeps their memory.
-	mapped sync.RWMutex
+	mapped   sync.RWMutex
+	lookouts []*lookout // of polled, twice over; guarded by mapped
 
 	listMu           sync.Mutex
 	past, pastKernel uint64 // what the sources that have left the list had lent
@@ -47,44 +48,10 @@ func (l *sourceList) replace(old, next *source) {
 	l.mapped.Lock()
 	defer l.mapped.Unlock()
 	l.polled.Store(&list)
-}
-
-// pollEach returns a source that had something, and is now lent. It begins with the
-// one at first, which wraps.
-func (l *sourceList) pollEach(limit int, first uint32, sleeper bool) *source {
-	list := l.polled.Load()
-	n := len(*list)
-	if n == 1 && (*list)[0].take(limit, sleeper) {
-		return (*list)[0]
+	l.lookouts = make([]*lookout, 2*len(list))
+	for i := range l.lookouts {
+		l.lookouts[i] = list[i%len(list)].lookout
 	}
-	if n <= 1 {
-		return nil
-	}
-	for at, left := int(first%uint32(n)), n; left > 0; {
-		part := (*list)[at:min(n, at+left)]
-		i := l.firstActive(list, part)
-		if i < len(part) && part[i].take(limit, sleeper) {
-			return part[i]
-		}
-		seen := min(i+1, len(part))
-		if at, left = at+seen, left-seen; at == n {
-			at = 0
-		}
-	}
-	return nil
-}
-
-// firstActive returns the index of the first of part that may have something, or its
-// length. It writes to no source, so idle rings cost little and disturb no other core.
-func (l *sourceList) firstActive(list *[]*source, part []*source) (i int) {
-	l.mapped.RLock()
-	if l.polled.Load() == list { // or some may be gone, which take finds out
-		for i < len(part) && part[i].ring != nil && part[i].ring.Produced() == part[i].quietAt.Load() {
-			i++
-		}
-	}
-	l.mapped.RUnlock()
-	return i
 }
 
 // received counts the datagrams that were lent, and those of them that the kernel carried.
@@ -109,7 +76,7 @@ func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool)
 		zone: func(a netip.Addr) netip.Addr { return r.b.zone(a, link.Index) },
 	}
 	// What is read ahead keeps its frames until the last is taken, so it is a small part of the ring.
-	s := &source{in: r, fd: rx.FD, feed: feed, ring: rx.Ring, ahead: min(maxLoan, int(rx.Ring.Size()/32))}
+	s := &source{in: r, fd: rx.FD, feed: feed, lookout: &lookout{ring: *rx.Ring}, ahead: min(maxLoan, int(rx.Ring.Size()/32))}
 	if r.b.opts.BusyPoll {
 		s.driver = r.newDriverPoll(link.Index, rx, feed)
 	}
