@@ -10,9 +10,10 @@ import (
 )
 
 const (
-	// streamPolls is how many polls in vain end a stream. A backlog begins one, and a
-	// lone request never makes that: polling would only lengthen its round trip.
-	streamPolls = 256
+	// A backlog begins a stream with streamPolls to spend, and each datagram earns
+	// pollsEarned more. Lone requests neither begin a stream nor keep it going: polling
+	// would only lengthen their round trips.
+	streamPolls, pollsEarned = 256, 4
 	// passWait bounds the wait for a datagram that was left to the kernel.
 	passWait = time.Millisecond
 	// searchPause separates the tries to find a socket that knows the queue.
@@ -70,20 +71,27 @@ func (p *driverPoll) read(ms []Message) int {
 	}
 	n := p.feed.read(ms)
 	if n == 0 && p.left > 0 {
-		if p.left--; p.fd < 0 {
-			p.left = 0
-		} else if napi.Poll(p.fd) && p.fd == p.in.companion.fd {
+		if p.left--; napi.Poll(p.fd) && p.fd == p.in.companion.fd {
 			p.in.socketBusy.Store(true) // it polls only while it is empty
 		}
 		n = p.feed.read(ms)
 	}
-	if n > 1 || n == 1 && p.eager {
-		if p.left = streamPolls; p.fd < 0 && now() >= p.nextSearch {
-			p.fd = p.search()
-			p.nextSearch = now() + searchPause
-		}
+	if p.left > 0 {
+		p.left = min(streamPolls, p.left+n*pollsEarned)
+	} else if n > 1 || n == 1 && p.eager {
+		p.begin()
 	}
 	return n
+}
+
+func (p *driverPoll) begin() {
+	if p.fd < 0 && now() >= p.nextSearch {
+		p.fd = p.search()
+		p.nextSearch = now() + searchPause
+	}
+	if p.fd >= 0 {
+		p.left = streamPolls
+	}
 }
 
 // yields reports that the ring has to wait for the companion, which has the datagram
