@@ -13,7 +13,7 @@ import (
 
 const maxFlows = 1 << 16
 
-// admission is steer.c's struct of that name.
+// admission is the struct of that name in maps.h.
 type admission struct{ Renew, Until, Epoch uint64 }
 
 // Admit lets the Gated rules of base redirect one flow, whose local is the address
@@ -37,13 +37,14 @@ func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew
 			return err
 		}
 		// The epoch is read first, so that a Revoke during this call wins.
-		p.mu.Lock()
-		a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0)), Epoch: p.epochs[base]}
-		p.admitted[base] = true
-		p.mu.Unlock()
-		if err := p.makeFlows(); err != nil {
+		epoch, err := p.openEpoch(base)
+		if err == nil {
+			err = p.makeFlows()
+		}
+		if err != nil {
 			return err
 		}
+		a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0)), Epoch: epoch}
 		key := flowKey(local, peer, vlan)
 		key.Base = uint32(base)
 		return p.flows.Put(&key, &a)
@@ -61,15 +62,28 @@ func (p *Program) Revoke(base int) error {
 }
 
 func (p *Program) revoke(base int) error {
-	if !p.admitted[base] {
+	b := p.base(base)
+	if !b.admitted {
 		return nil
 	}
-	if err := p.objs.Epochs.Put(uint32(base), p.epochs[base]+1); err != nil {
+	if err := p.objs.Epochs.Put(uint32(base), b.epoch+1); err != nil {
 		return err
 	}
-	p.epochs[base]++
-	delete(p.admitted, base)
+	b.epoch, b.admitted = b.epoch+1, false
 	return nil
+}
+
+// openEpoch returns the epoch for a new admission. A pinned map may still hold an
+// earlier owner's.
+func (p *Program) openEpoch(base int) (epoch uint64, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.base(base)
+	if !b.admitted {
+		err = p.objs.Epochs.Put(uint32(base), b.epoch)
+		b.admitted = err == nil
+	}
+	return b.epoch, err
 }
 
 func (p *Program) checkBase(base int) error {

@@ -24,7 +24,8 @@ type Status struct {
 }
 
 // Inspect reads the program that any process has attached to an interface of
-// the calling thread's network namespace. It needs CAP_SYS_ADMIN.
+// the calling thread's network namespace, or has put into a tail-call array of the
+// program there. It needs CAP_SYS_ADMIN.
 func Inspect(ifindex int) (Status, error) {
 	l, err := netlink.LinkByIndex(ifindex)
 	if err != nil {
@@ -34,14 +35,15 @@ func Inspect(ifindex int) (Status, error) {
 	if xdp == nil || xdp.ProgId == 0 {
 		return Status{}, ErrNotAttached
 	}
-	s, err := inspect(xdp.ProgId)
+	s, err := inspect(xdp.ProgId, true)
 	if errors.Is(err, os.ErrNotExist) { // unloaded meanwhile
 		return Status{}, ErrNotAttached
 	}
 	return s, err
 }
 
-func inspect(id uint32) (Status, error) {
+// inspect reads the program with that ID, or one of ours in its tail-call arrays.
+func inspect(id uint32, isRoot bool) (Status, error) {
 	prog, err := ebpf.NewProgramFromID(ebpf.ProgramID(id))
 	if err != nil {
 		return Status{}, err
@@ -51,7 +53,8 @@ func inspect(id uint32) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	if info.Name != steerProgXdpfab {
+	ours := info.Name == steerProgXdpfab
+	if !ours && !isRoot {
 		return Status{}, ErrNotAttached
 	}
 	maps := map[string]*ebpf.Map{}
@@ -62,12 +65,34 @@ func inspect(id uint32) (Status, error) {
 			return Status{}, err
 		}
 		defer m.Close()
+		if m.Type() == ebpf.ProgramArray {
+			if s, err := inspectSlots(m); !errors.Is(err, ErrNotAttached) {
+				return s, err
+			}
+		}
 		info, err := m.Info()
 		if err != nil {
 			return Status{}, err
 		}
 		maps[info.Name] = m
 	}
+	if !ours {
+		return Status{}, ErrNotAttached
+	}
+	return readStatus(id, maps)
+}
+
+func inspectSlots(array *ebpf.Map) (Status, error) {
+	var index, id uint32
+	for it := array.Iterate(); it.Next(&index, &id); {
+		if s, err := inspect(id, false); !errors.Is(err, ErrNotAttached) {
+			return s, err
+		}
+	}
+	return Status{}, ErrNotAttached
+}
+
+func readStatus(id uint32, maps map[string]*ebpf.Map) (_ Status, err error) {
 	rules, counters := maps[steerMapRules], maps[steerMapCounters]
 	if rules == nil || counters == nil {
 		return Status{}, ErrNotAttached

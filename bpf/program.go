@@ -20,68 +20,119 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/pin"
 )
 
 // Program is the steering program of one interface, with its maps. It is safe
 // for concurrent use.
+//
+// Its locks come in the order flowsMu, sourcesMu, mu, generationMu. closed is written
+// under the first three.
 type Program struct {
-	mu       sync.Mutex
-	objs     steerObjects
-	link     link.Link
-	closed   bool
-	rules    map[netip.AddrPort]map[uint16]binding // by local address, then VLAN
-	users    map[int]int                           // how many rules have each Base
-	passing  map[int]bool                          // the bases whose rules look for PassOne's mark
-	epochs   map[int]uint64                        // what the kernel's map holds, by base
-	admitted map[int]bool                          // the bases that have admissions in their epoch
-	groups   map[steerRuleKey]map[netip.Addr]bool  // what the kernel's map of group sources holds
-	locals   map[uint16]map[netip.Addr]bool        // what the kernel's map holds, by VLAN
+	mu     sync.Mutex
+	objs   steerObjects // without the program itself, if that was found pinned
+	link   link.Link    // nil with a folder, which then holds the attachment
+	folder *pin.Folder
+	closed bool
 
-	// A large set of sources takes long to write, so it has a lock of its own. closed
-	// is written under both, this one first.
+	// These mirror the kernel's maps.
+	rules  map[netip.AddrPort]map[uint16]binding // by local address, then VLAN
+	locals map[uint16]map[netip.Addr]bool        // by VLAN
+	groups map[steerRuleKey]map[netip.Addr]bool  // the sources of each
+	bases  map[int]*base
+
+	// A large set of sources takes long to write, so it has a lock of its own.
 	sourcesMu sync.Mutex
 	sources   map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
 
-	// Making the table of flows takes long too. This lock comes before the others.
+	// Making the table of flows takes long too.
 	flowsMu sync.Mutex
 	flows   *ebpf.Map // nil until the first admission
+
+	generationMu sync.Mutex
+	generation   uint64
+}
+
+// base is what the rules with one Base have in common.
+type base struct {
+	rules    int
+	epoch    uint64
+	admitted bool // it has admissions of this epoch
+	passing  bool // its rules look for PassOne's mark
+}
+
+func (p *Program) base(index int) *base {
+	if p.bases[index] == nil {
+		p.bases[index] = new(base)
+	}
+	return p.bases[index]
 }
 
 // Load loads a program with room for that many sockets, and no rules.
 func Load(sockets int) (*Program, error) {
+	p, err := newProgram(sockets)
+	if err == nil {
+		err = p.load(sockets)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func newProgram(sockets int) (*Program, error) {
 	if sockets < 1 || sockets > 1<<24 {
 		return nil, fmt.Errorf("load XDP program for %d sockets: %w", sockets, unix.EINVAL)
 	}
 	if err := spareDescriptors(); err != nil {
 		return nil, fmt.Errorf("load XDP program: %w", err)
 	}
+	return &Program{
+		rules:   map[netip.AddrPort]map[uint16]binding{},
+		locals:  map[uint16]map[netip.Addr]bool{},
+		groups:  map[steerRuleKey]map[netip.Addr]bool{},
+		bases:   map[int]*base{},
+		sources: map[uint16]map[netip.Prefix]bool{},
+	}, nil
+}
+
+func (p *Program) load(sockets int) error {
 	spec, err := sizedSpec(uint32(sockets))
 	if err != nil {
-		return nil, err
-	}
-	p := &Program{
-		rules:    map[netip.AddrPort]map[uint16]binding{},
-		passing:  map[int]bool{},
-		epochs:   map[int]uint64{},
-		admitted: map[int]bool{},
-		groups:   map[steerRuleKey]map[netip.Addr]bool{},
-		users:    map[int]int{},
-		locals:   map[uint16]map[netip.Addr]bool{},
-		sources:  map[uint16]map[netip.Prefix]bool{},
+		return err
 	}
 	if err := spec.LoadAndAssign(&p.objs, nil); err != nil {
 		if errors.Is(err, unix.EPERM) {
 			err = unix.EPERM // the loader's text blames RLIMIT_MEMLOCK, which BPF does not count against
 		}
-		return nil, fmt.Errorf("load XDP program: %w", err)
+		return fmt.Errorf("load XDP program: %w", err)
 	}
-	return p, nil
+	return nil
+}
+
+// byName returns where m keeps each map.
+func (m *steerMaps) byName() map[string]**ebpf.Map {
+	return map[string]**ebpf.Map{
+		steerMapRules: &m.Rules, steerMapPeers: &m.Peers, steerMapLocals: &m.Locals, steerMapSources: &m.Sources,
+		steerMapGroupSources: &m.GroupSources, steerMapFlows: &m.Flows, steerMapEpochs: &m.Epochs, steerMapPassOne: &m.PassOne,
+		steerMapSockets: &m.Sockets, steerMapCounters: &m.Counters, steerMapCache: &m.Cache, steerMapGeneration: &m.Generation,
+		steerMapRuns: &m.Runs,
+	}
+}
+
+func (m *steerMaps) all() map[string]*ebpf.Map {
+	all := map[string]*ebpf.Map{}
+	for name, field := range m.byName() {
+		all[name] = *field
+	}
+	return all
 }
 
 // spareDescriptors checks that there are enough for loading. The loader takes a
 // lack of them for a kernel that lacks a feature, and remembers that.
 func spareDescriptors() error {
-	for range 16 {
+	for range 24 {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 		if err != nil {
 			return err
@@ -105,65 +156,6 @@ func sizedSpec(sockets uint32) (*ebpf.CollectionSpec, error) {
 	return spec, nil
 }
 
-// Attach attaches the program to an interface of the calling thread's network
-// namespace, in the driver or in generic mode, until Close or the end of the
-// process. It never replaces a program: that is EBUSY or EEXIST. After a
-// failure it may be called again.
-func (p *Program) Attach(ifindex int, generic bool) error {
-	return p.locked("attach XDP program", func() (err error) {
-		if p.link != nil {
-			return unix.EALREADY
-		}
-		opts := link.XDPOptions{Program: p.objs.Xdpfab, Interface: ifindex, Flags: link.XDPDriverMode}
-		if generic {
-			opts.Flags = link.XDPGenericMode
-		}
-		p.link, err = link.AttachXDP(opts)
-		if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL) {
-			if l, retryErr := p.attachWithoutFrags(opts); retryErr == nil {
-				p.link, err = l, nil
-			}
-		}
-		return err
-	})
-}
-
-// attachWithoutFrags serves drivers that refuse a multi-buffer program.
-func (p *Program) attachWithoutFrags(opts link.XDPOptions) (link.Link, error) {
-	spec, err := sizedSpec(p.objs.Sockets.MaxEntries())
-	if err != nil {
-		return nil, err
-	}
-	spec.Programs[steerProgXdpfab].Flags &^= unix.BPF_F_XDP_HAS_FRAGS
-	var progs steerPrograms
-	err = spec.LoadAndAssign(&progs, &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{
-		steerMapRules: p.objs.Rules, steerMapSources: p.objs.Sources, steerMapLocals: p.objs.Locals,
-		steerMapSockets: p.objs.Sockets, steerMapCounters: p.objs.Counters, steerMapPeers: p.objs.Peers,
-		steerMapGroupSources: p.objs.GroupSources, steerMapFlows: p.objs.Flows, steerMapEpochs: p.objs.Epochs, steerMapPassOne: p.objs.PassOne,
-	}})
-	if err != nil {
-		return nil, err
-	}
-	defer progs.Close() // the link keeps its own reference
-	opts.Program = progs.Xdpfab
-	return link.AttachXDP(opts)
-}
-
-// Attached reports whether the program is on its interface. An operator can take
-// it off, and so does the interface's deletion. It waits for the RTNL lock.
-func (p *Program) Attached() (bool, error) {
-	p.mu.Lock()
-	l := p.link
-	if p.mu.Unlock(); l == nil {
-		return false, nil
-	}
-	info, err := l.Info()
-	if err != nil {
-		return false, fmt.Errorf("read the XDP program's link: %w", err)
-	}
-	return info.XDP().Ifindex != 0, nil
-}
-
 // Register puts the AF_XDP socket fd at index. The kernel drops, uncounted,
 // what is steered to a socket that is bound to another queue. A new socket at a
 // rule's Base is a new user, and ends that base's admissions.
@@ -175,8 +167,8 @@ func (p *Program) Register(index, fd int) error {
 		if err := p.objs.PassOne.Put(uint32(index), uint64(0)); err != nil {
 			return err
 		}
-		if p.users[index] == 0 {
-			delete(p.passing, index)
+		if b := p.base(index); b.rules == 0 {
+			b.passing = false
 		}
 		return p.objs.Sockets.Put(uint32(index), uint32(fd))
 	})
@@ -190,8 +182,8 @@ func (p *Program) Unregister(index int) error {
 	})
 }
 
-// Close detaches and unloads the program. Other methods then fail with
-// [os.ErrClosed].
+// Close detaches and unloads the program. A pinned one stays, without rules. Other
+// methods then fail with [os.ErrClosed].
 func (p *Program) Close() error {
 	p.flowsMu.Lock()
 	defer p.flowsMu.Unlock()
@@ -210,11 +202,26 @@ func (p *Program) Close() error {
 		err = errors.Join(p.link.Detach(), p.link.Close())
 		p.link = nil
 	}
+	if p.folder != nil {
+		err = errors.Join(p.clear(), p.folder.Close())
+	}
 	return errors.Join(err, p.flows.Close(), p.objs.Close())
 }
 
 // locked runs fn on the open program, and names op in its error.
-func (p *Program) locked(op string, fn func() error) error { return p.under(&p.mu, op, fn) }
+func (p *Program) locked(op string, fn func() error) error { return p.changing(&p.mu, op, fn) }
+
+// changing is under for a change of what the program may have cached.
+func (p *Program) changing(mu *sync.Mutex, op string, fn func() error) error {
+	return p.under(mu, op, func() error { return errors.Join(fn(), p.emptyCache()) })
+}
+
+func (p *Program) emptyCache() error {
+	p.generationMu.Lock()
+	defer p.generationMu.Unlock()
+	p.generation++
+	return p.objs.Generation.Put(uint32(0), p.generation)
+}
 
 func (p *Program) under(mu *sync.Mutex, op string, fn func() error) error {
 	mu.Lock()

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 
@@ -61,9 +62,15 @@ func TestCloseAfterTheInterfaceIsGone(t *testing.T) {
 func TestProgramWithoutFragsSharesTheMaps(t *testing.T) {
 	l := nettest.Pair(t, testenv.Options{}).A
 	p := loaded(t, rule(local4, 0))
-	p.link = nettest.In(t, l.Host, func() (link.Link, error) {
-		return p.attachWithoutFrags(link.XDPOptions{Interface: l.Index})
-	})
+	nettest.Check(t, p.inSomeForm(func(prog *ebpf.Program) error {
+		if prog == p.objs.Xdpfab {
+			return unix.EOPNOTSUPP // as such a driver does
+		}
+		p.link = nettest.In(t, l.Host, func() (link.Link, error) {
+			return link.AttachXDP(link.XDPOptions{Program: prog, Interface: l.Index})
+		})
+		return nil
+	}, withoutFrags))
 	if s := nettest.In(t, l.Host, func() (Status, error) { return Inspect(l.Index) }); len(s.Rules) != 1 {
 		t.Fatalf("%+v", s)
 	}

@@ -10,7 +10,7 @@ import (
 
 const maxVLAN = 4094
 
-// The flags of a rule, as steer.c has and explains them.
+// The flags of a rule, as maps.h has and explains them.
 const (
 	flagConnected = 1 << iota
 	flagWildcard

@@ -30,7 +30,7 @@ var passAll = map[netip.Prefix]bool{
 // If all VLANs together would have over MaxSources prefixes, the kernel gets all of
 // this VLAN's frames until a set fits. That is no error.
 func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	return p.under(&p.sourcesMu, "set sources", func() error {
+	return p.changing(&p.sourcesMu, "set sources", func() error {
 		if vlan > maxVLAN {
 			return fmt.Errorf("VLAN %d: %w", vlan, unix.EINVAL)
 		}

@@ -13,6 +13,15 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type steerCached struct {
+	_          structs.HostLayout
+	Generation uint64
+	To         steerRuleKey
+	Rule       steerRule
+	From       [16]uint8
+	HasFrom    uint64
+}
+
 type steerFlowKey struct {
 	_        structs.HostLayout
 	To       steerRuleKey
@@ -41,6 +50,23 @@ type steerRuleKey struct {
 	Ipv6 uint32
 }
 
+type steerRun struct {
+	_          structs.HostLayout
+	Generation uint64
+	To         steerRuleKey
+	From       [16]uint8
+	FromPort   uint16
+	Mac        [3]uint16
+	Len        uint32
+	Busy       uint16
+	ByPeer     uint16
+	Index      uint32
+	Unused     uint32
+	Key        steerRuleKey
+	Flow       steerFlowKey
+	Source     steerSourceKey
+}
+
 type steerSourceKey struct {
 	_    structs.HostLayout
 	Bits uint32
@@ -53,14 +79,17 @@ type steerSourceKey struct {
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	steerMapCache        = "cache"
 	steerMapCounters     = "counters"
 	steerMapEpochs       = "epochs"
 	steerMapFlows        = "flows"
+	steerMapGeneration   = "generation"
 	steerMapGroupSources = "group_sources"
 	steerMapLocals       = "locals"
 	steerMapPassOne      = "pass_one"
 	steerMapPeers        = "peers"
 	steerMapRules        = "rules"
+	steerMapRuns         = "runs"
 	steerMapSockets      = "sockets"
 	steerMapSources      = "sources"
 	steerProgXdpfab      = "xdpfab"
@@ -115,14 +144,17 @@ type steerProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type steerMapSpecs struct {
+	Cache        *ebpf.MapSpec `ebpf:"cache"`
 	Counters     *ebpf.MapSpec `ebpf:"counters"`
 	Epochs       *ebpf.MapSpec `ebpf:"epochs"`
 	Flows        *ebpf.MapSpec `ebpf:"flows"`
+	Generation   *ebpf.MapSpec `ebpf:"generation"`
 	GroupSources *ebpf.MapSpec `ebpf:"group_sources"`
 	Locals       *ebpf.MapSpec `ebpf:"locals"`
 	PassOne      *ebpf.MapSpec `ebpf:"pass_one"`
 	Peers        *ebpf.MapSpec `ebpf:"peers"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
+	Runs         *ebpf.MapSpec `ebpf:"runs"`
 	Sockets      *ebpf.MapSpec `ebpf:"sockets"`
 	Sources      *ebpf.MapSpec `ebpf:"sources"`
 }
@@ -153,28 +185,34 @@ func (o *steerObjects) Close() error {
 //
 // It can be passed to loadSteerObjects or ebpf.CollectionSpec.LoadAndAssign.
 type steerMaps struct {
+	Cache        *ebpf.Map `ebpf:"cache"`
 	Counters     *ebpf.Map `ebpf:"counters"`
 	Epochs       *ebpf.Map `ebpf:"epochs"`
 	Flows        *ebpf.Map `ebpf:"flows"`
+	Generation   *ebpf.Map `ebpf:"generation"`
 	GroupSources *ebpf.Map `ebpf:"group_sources"`
 	Locals       *ebpf.Map `ebpf:"locals"`
 	PassOne      *ebpf.Map `ebpf:"pass_one"`
 	Peers        *ebpf.Map `ebpf:"peers"`
 	Rules        *ebpf.Map `ebpf:"rules"`
+	Runs         *ebpf.Map `ebpf:"runs"`
 	Sockets      *ebpf.Map `ebpf:"sockets"`
 	Sources      *ebpf.Map `ebpf:"sources"`
 }
 
 func (m *steerMaps) Close() error {
 	return _SteerClose(
+		m.Cache,
 		m.Counters,
 		m.Epochs,
 		m.Flows,
+		m.Generation,
 		m.GroupSources,
 		m.Locals,
 		m.PassOne,
 		m.Peers,
 		m.Rules,
+		m.Runs,
 		m.Sockets,
 		m.Sources,
 	)

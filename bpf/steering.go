@@ -28,7 +28,7 @@ func (p *Program) Steer(r Rule) error {
 		if err := r.check(p.sockets(), p.locals[r.VLAN] != nil); err != nil {
 			return err
 		}
-		if p.users[r.Base] == 0 { // a new endpoint counts from zero
+		if p.base(r.Base).rules == 0 { // a new endpoint counts from zero
 			if err := p.objs.Counters.Put(uint32(1+r.Base), make([]uint64, ebpf.MustPossibleCPU())); err != nil {
 				return err
 			}
@@ -80,10 +80,10 @@ func (p *Program) PassOne(base, queue int) error {
 		if base < 0 || queue < 0 || queue >= p.sockets()-base {
 			return fmt.Errorf("base and queue lie outside the %d sockets: %w", p.sockets(), unix.EINVAL)
 		}
-		if err := p.objs.PassOne.Put(uint32(base+queue), uint64(1)); err != nil || p.passing[base] {
+		if err := p.objs.PassOne.Put(uint32(base+queue), uint64(1)); err != nil || p.base(base).passing {
 			return err
 		}
-		p.passing[base] = true
+		p.base(base).passing = true
 		var err error
 		for _, byVLAN := range p.rules {
 			for _, rules := range byVLAN {
@@ -94,7 +94,7 @@ func (p *Program) PassOne(base, queue int) error {
 				}
 			}
 		}
-		p.passing[base] = err == nil
+		p.base(base).passing = err == nil
 		return err
 	})
 }
@@ -110,14 +110,14 @@ func (p *Program) remember(r Rule) {
 		p.rules[r.Local][r.VLAN] = binding{}
 	}
 	p.rules[r.Local][r.VLAN][r.place()] = r
-	p.users[r.Base]++
+	p.base(r.Base).rules++
 }
 
 // forget empties r's place.
 func (p *Program) forget(r Rule) {
 	byVLAN := p.rules[r.Local]
 	if old, ok := byVLAN[r.VLAN][r.place()]; ok {
-		p.users[old.Base]--
+		p.base(old.Base).rules--
 		delete(byVLAN[r.VLAN], r.place())
 	}
 	if len(byVLAN[r.VLAN]) == 0 {
@@ -135,7 +135,7 @@ func (p *Program) drop(r Rule) error {
 
 // retire ends the admissions of a base that has no rule left.
 func (p *Program) retire(base int) error {
-	if p.users[base] > 0 {
+	if p.base(base).rules > 0 {
 		return nil
 	}
 	return p.revoke(base)
@@ -186,6 +186,6 @@ func (p *Program) writeEntry(local netip.AddrPort, tag, vlan uint16) error {
 
 func (p *Program) value(r Rule) steerRule {
 	v := r.value()
-	v.Flags |= flag(flagPassOne, p.passing[r.Base])
+	v.Flags |= flag(flagPassOne, p.base(r.Base).passing)
 	return v
 }

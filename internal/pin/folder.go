@@ -1,0 +1,187 @@
+// Package pin keeps an interface's XDP program in a folder on bpffs, where it
+// outlives its users. It knows the part of docs/pinning.md that holds for every
+// layout version: the folder, its lock, the state, and the link or the slot.
+//
+// The folder's user may be less privileged than the caller. So every name is
+// resolved from the open folder, which is never a symbolic link.
+package pin
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+)
+
+const noIPsecName = "no-ipsec"
+
+// Folder is one interface's folder, locked. It is safe for concurrent use.
+type Folder struct {
+	dir     *os.File
+	parent  string
+	ifindex int
+
+	mu    sync.Mutex // guards the rest
+	hook  hook       // nil while nothing is attached
+	state state
+}
+
+// locate returns the folder of an interface of the calling thread's namespace. An
+// index survives renaming, and the cookie tells namespaces apart.
+func locate(parent string, ifindex int) (string, error) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	return filepath.Join(parent, fmt.Sprintf("net%d-if%d", cookie, ifindex)), err
+}
+
+// Own locks the folder of an interface below parent, and makes both if need be. If
+// another process has it, the error is EBUSY.
+func Own(parent string, ifindex int) (*Folder, error) {
+	f := &Folder{parent: parent, ifindex: ifindex}
+	err := f.lock()
+	if err == nil {
+		if err = f.read(); err != nil {
+			_ = f.Close()
+		}
+	}
+	switch {
+	case err == nil:
+		return f, nil
+	case errors.Is(err, unix.EWOULDBLOCK):
+		return nil, advice.Add(unix.EBUSY, fmt.Sprintf("another process owns the program pinned in %s: let it close its endpoints, or stop it", advice.Printable(parent)))
+	case errors.Is(err, unix.EACCES):
+		return nil, advice.Add(unix.EACCES, fmt.Sprintf("this user may not use the pins: let it enter the folders above them, and run `sudo chown -R %d %s`", os.Geteuid(), advice.Quote(parent)))
+	case advice.Has(err):
+		return nil, err
+	}
+	return nil, fmt.Errorf("open the pins in %s: %w", advice.Printable(parent), err)
+}
+
+func (f *Folder) lock() error {
+	if err := onBPFFS(f.parent); err != nil {
+		return err
+	}
+	path, err := locate(f.parent, f.ifindex)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(f.parent, 0o755); errors.Is(err, unix.EPERM) {
+		return advice.Add(unix.EINVAL, "bpffs takes no dot in a name: choose another folder than "+advice.Printable(f.parent))
+	} else if err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if f.dir, err = os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0); err != nil {
+		return err
+	}
+	var stat unix.Stat_t
+	if err = unix.Flock(f.fd(), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = unix.Fstat(f.fd(), &stat)
+	}
+	if err == nil && stat.Nlink == 0 { // its last owner has just removed it
+		err = unix.EWOULDBLOCK
+	}
+	if err != nil {
+		_ = f.dir.Close()
+	}
+	return err
+}
+
+// onBPFFS checks the nearest folder that exists, so that none is made elsewhere.
+func onBPFFS(path string) error {
+	var stat unix.Statfs_t
+	dir, err := path, unix.Statfs(path, &stat)
+	for errors.Is(err, unix.ENOENT) && dir != filepath.Dir(dir) {
+		dir = filepath.Dir(dir)
+		err = unix.Statfs(dir, &stat)
+	}
+	if err == nil && uint32(stat.Type) != unix.BPF_FS_MAGIC {
+		return advice.Add(unix.EINVAL, advice.Printable(path)+" is not on bpffs: name a folder below /sys/fs/bpf, after `sudo mount -t bpf bpf /sys/fs/bpf` if nothing is mounted there")
+	}
+	return err
+}
+
+func (f *Folder) fd() int { return int(f.dir.Fd()) }
+
+func (f *Folder) path(name string) string { return fmt.Sprintf("/proc/self/fd/%d/%s", f.fd(), name) }
+
+// Map opens a pinned map.
+func (f *Folder) Map(name string) (*ebpf.Map, error) { return ebpf.LoadPinnedMap(f.path(name), nil) }
+
+// give hands a pin, or with "." the folder, to the parent's owner. That is how a
+// service gets what root has pinned for it.
+func (f *Folder) give(name string) {
+	var parent unix.Stat_t
+	if unix.Fstatat(f.fd(), "..", &parent, 0) == nil {
+		// Who may not do this keeps the pin, and is the one to use it.
+		_ = unix.Fchownat(f.fd(), name, int(parent.Uid), int(parent.Gid), unix.AT_SYMLINK_NOFOLLOW)
+	}
+}
+
+// prune removes every name that keep refuses.
+func (f *Folder) prune(keep func(name string) bool) error {
+	root, err := os.OpenRoot(f.path(""))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	entries, err := fs.ReadDir(root.FS(), ".")
+	for _, e := range entries {
+		if !keep(e.Name()) {
+			err = errors.Join(err, root.RemoveAll(e.Name()))
+		}
+	}
+	return err
+}
+
+// Close gives up the lock, and leaves what is pinned. A folder without pins goes.
+func (f *Folder) Close() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.dropHook()
+	_ = unix.Unlinkat(f.fd(), "../"+filepath.Base(f.dir.Name()), unix.AT_REMOVEDIR)
+	// A child between fork and exec shares the descriptor, and would keep the lock.
+	return errors.Join(unix.Flock(f.fd(), unix.LOCK_UN), f.dir.Close())
+}
+
+// DeclareNoIPsec records, or takes back, the operator's word that the namespace has
+// no IPsec policies and will get none.
+func DeclareNoIPsec(parent string, ifindex int, declared bool) error {
+	path, err := locate(parent, ifindex)
+	if err != nil {
+		return err
+	}
+	dir, err := unix.Open(path, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	if declared {
+		err = unix.Mkdirat(dir, noIPsecName, 0o755)
+	} else {
+		err = unix.Unlinkat(dir, noIPsecName, unix.AT_REMOVEDIR)
+	}
+	if errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+// NoIPsec reports what DeclareNoIPsec has recorded.
+func NoIPsec(parent string, ifindex int) bool {
+	path, err := locate(parent, ifindex)
+	return err == nil && unix.Access(filepath.Join(path, noIPsecName), unix.F_OK) == nil
+}
