@@ -151,70 +151,64 @@ static __always_inline struct flow_key *flow(struct run *run, const struct rule_
 	return &run->flow;
 }
 
-// rule_at returns the rule that has this key, and prefers one for the sender.
-static __always_inline const struct rule *rule_at(struct run *run, const struct rule_key *key)
+// rule_at copies the rule that has this key to r, and prefers one for the sender.
+//
+// It returns no pointer, since a second test for NULL is more than Linux 6.1 takes
+// without CAP_PERFMON: its verifier also follows the branch that cannot be taken.
+static __always_inline int rule_at(struct run *run, const struct rule_key *key, struct rule *r)
 {
-	const struct rule *r = bpf_map_lookup_elem(&rules, key);
+	const struct rule *found = bpf_map_lookup_elem(&rules, key);
 
-	if (!r || !(r->flags & HAS_PEERS))
-		return r;
+	if (!found)
+		return 0;
+	*r = *found;
+	if (!(r->flags & HAS_PEERS))
+		return 1;
 	run->by_peer = 1;
-	const struct rule *own = bpf_map_lookup_elem(&peers, flow(run, key, r->vlan, run->from_port, 0));
-	if (own)
-		return own;
-	return r->flags & VACANT ? NULL : r;
+	found = bpf_map_lookup_elem(&peers, flow(run, key, r->vlan, run->from_port, 0));
+	if (found)
+		*r = *found;
+	return !(r->flags & VACANT);
 }
 
-// find returns the rule for the datagram's own address, or else a wildcard's.
-static __always_inline const struct rule *find(struct run *run)
+// find copies to r the rule for the datagram's own address, or else a wildcard's.
+static __always_inline int find(struct run *run, struct rule *r)
 {
 	run->by_peer = 0;
-	const struct rule *r = rule_at(run, &run->to);
-
-	if (!r) {
+	if (!rule_at(run, &run->to, r)) {
 		copy_key(&run->key, &run->to);
 		set_addr(run->key.addr, 0);
-		r = rule_at(run, &run->key);
+		if (!rule_at(run, &run->key, r))
+			return 0;
 	}
-	if (!r || !(r->flags & WILDCARD))
-		return r;
+	if (!(r->flags & WILDCARD))
+		return 1;
 	copy_key(&run->key, &run->to);
 	run->key.port = 0;
 	run->key.vlan = r->vlan;
 	const __u8 *untagged_too = bpf_map_lookup_elem(&locals, &run->key);
-	return untagged_too && (*untagged_too || r->vlan == run->to.vlan) ? r : NULL;
+	return untagged_too && (*untagged_too || r->vlan == run->to.vlan);
 }
 
-// cached_rule returns the cache's entry with the datagram's rule. Where there is no
-// rule, that is one without queues.
-static __always_inline struct cached *cached_rule(struct run *run)
+static __always_inline __u32 cache_index(const struct rule_key *to)
 {
-	const __u64 *latest = at(run, &generation, 0);
+	const __u32 *addr = (const void *)to->addr, golden_ratio = 0x9e3779b1;
 
-	if (!latest)
-		return NULL;
-	// The exchange is a barrier: what is read after it is as new as this generation.
-	if (run->generation != *latest)
-		__sync_lock_test_and_set(&run->generation, *latest);
+	return (((addr[0] ^ addr[3]) * golden_ratio >> 26) + to->port + to->vlan) % CACHE_ENTRIES;
+}
 
-	const __u32 *addr = (const void *)run->to.addr, golden_ratio = 0x9e3779b1;
-	__u32 hash = ((addr[0] ^ addr[3]) * golden_ratio >> 26) + run->to.port + run->to.vlan;
-	struct cached *c = at(run, &cache, hash % CACHE_ENTRIES);
-	if (!c)
-		return NULL;
+// refresh makes c the entry of the datagram's destination. Where there is no rule,
+// it has one without queues.
+static __always_inline void refresh(struct run *run, struct cached *c)
+{
 	if (c->generation == run->generation && c->to.port == run->to.port && c->to.vlan == run->to.vlan &&
 	    c->to.ipv6 == run->to.ipv6 && same_addr(c->to.addr, run->to.addr))
-		return c;
-
-	const struct rule *r = find(run);
-	if (r)
-		c->rule = *r;
-	else
+		return;
+	if (!find(run, &c->rule))
 		c->rule.queues = 0;
 	c->generation = run->by_peer ? 0 : run->generation;
 	c->has_from = 0;
 	copy_key(&c->to, &run->to);
-	return c;
 }
 
 static __always_inline int matches(const struct run *run, const struct rule *r)
@@ -288,9 +282,16 @@ static __always_inline __u32 steer(struct run *run, struct xdp_md *ctx)
 	if (!parse(run, ctx))
 		return 0;
 	reload();
-	struct cached *c = cached_rule(run);
+	const __u64 *latest = at(run, &generation, 0);
+	if (!latest)
+		return 0;
+	// The exchange is a barrier: what is read after it is as new as this generation.
+	if (run->generation != *latest)
+		__sync_lock_test_and_set(&run->generation, *latest);
+	struct cached *c = at(run, &cache, cache_index(&run->to));
 	if (!c)
 		return 0;
+	refresh(run, c);
 	reload();
 	const struct rule *r = &c->rule;
 	if (ctx->rx_queue_index >= r->queues || !matches(run, r) || !source_allowed(run, c))

@@ -48,6 +48,8 @@ but found no fast path or lost datagrams, 130 interrupted without a result,
 		newStatCommand(),
 		newDumpCommand(),
 		newCatCommand(),
+		newAttachCommand(),
+		newDetachCommand(),
 		newVersionCommand(),
 	)
 	refuseUnknownTopics(root)

@@ -1,7 +1,6 @@
 package fastpath
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
@@ -47,8 +45,7 @@ func (d *device) open(ctx context.Context, r Request) error {
 	if last, ok := errors.AsType[*attachError](r.After); ok && last.conditions == now {
 		return last
 	}
-	d.stride, d.mode = driver.MaxRX, Mode{Virtual: virtual(driver.Driver, d.link), inPlace: readsInPlace(driver.Driver)}
-	if d.program, err = bpf.Load(cmp.Or(r.Endpoints, defaultEndpoints) * d.stride); err != nil {
+	if err := d.load(ctx, r, driver); err != nil {
 		return err
 	}
 	held, err := d.reserve(ctx, r, driver)
@@ -60,6 +57,9 @@ func (d *device) open(ctx context.Context, r Request) error {
 		return err
 	}
 	if err := d.attachAndBind(ctx, r, driver, held); err != nil {
+		if stays, _ := d.program.Attached(); stays && d.pin != "" {
+			return err // the next try attaches nothing
+		}
 		return &attachError{explain(err, d.link.Name), now}
 	}
 	if driver.Name == nic.HyperV {
@@ -71,12 +71,9 @@ func (d *device) open(ctx context.Context, r Request) error {
 // attachAndBind keeps to the order that every driver takes: attach, count the
 // queues, which attaching can add to, fill, bind.
 func (d *device) attachAndBind(ctx context.Context, r Request, driver nic.Traits, held *reservation) error {
-	before, err := d.attach(ctx)
-	var refusal error
-	if d.mode.Native = err == nil; !d.mode.Native {
-		if refusal, err = d.attachGeneric(r, driver, err); err != nil {
-			return err
-		}
+	before, refusal, err := d.attachInBestMode(ctx, r, driver)
+	if err != nil {
+		return err
 	}
 	live := expectCarrier(d.link)
 	driver.Driver = inspect(d.link.Name)
@@ -100,6 +97,21 @@ func (d *device) attachAndBind(ctx context.Context, r Request, driver nic.Traits
 	return ctx.Err()
 }
 
+// attachInBestMode returns what attach and attachGeneric do.
+func (d *device) attachInBestMode(ctx context.Context, r Request, driver nic.Traits) (before nic.Driver, refusal, err error) {
+	if found, err := d.program.Attached(); found || err != nil {
+		if err == nil {
+			before, err = d.inherit()
+		}
+		return before, nil, err
+	}
+	before, err = d.attach(ctx)
+	if d.mode.Native = err == nil; !d.mode.Native {
+		refusal, err = d.attachGeneric(r, driver, err)
+	}
+	return before, refusal, err
+}
+
 // attach asks for native mode. It also returns the driver as it was without a program.
 func (d *device) attach(ctx context.Context) (before nic.Driver, err error) {
 	// A child between fork and exec holds on to a link that was just closed.
@@ -117,7 +129,8 @@ func (d *device) attachGeneric(r Request, driver nic.Traits, native error) (refu
 	switch {
 	case errors.Is(native, unix.EBUSY), errors.Is(native, unix.EEXIST):
 		return nil, advice.Add(errno(native), fmt.Sprintf(
-			"%s has another XDP program: stop the process that attached it (`ip link show %s` gives its id), or use the kernel path", name, advice.Quote(name)))
+			"%s has another XDP program: stop the process that attached it (`ip link show %s` gives its id), "+
+				"share the interface through Config.Pin and `xdpfab attach`, or use the kernel path", name, advice.Quote(name)))
 	case errors.Is(native, unix.EPERM), errors.Is(native, context.Canceled), errors.Is(native, context.DeadlineExceeded):
 		return nil, native
 	}
@@ -142,7 +155,7 @@ func (d *device) detach() {
 	}
 	if d.program != nil {
 		_ = d.program.Close()
-		if d.mode.Native && !d.mode.Virtual {
+		if d.mode.Native && !d.mode.Virtual && d.pin == "" {
 			noteDetach()
 		}
 	}

@@ -69,6 +69,7 @@ type device struct {
 
 	// These are fixed once it is open.
 	program *bpf.Program
+	pin     string // its folder, or ""
 	mode    Mode
 	stride  int // XSKMAP entries per lease
 	pool    *pool
@@ -95,7 +96,9 @@ func Acquire(ctx context.Context, r Request) (lease *Lease, err error) {
 		return nil, explain(err, link.Name)
 	}
 	err = r.Host.Do(func() (err error) {
-		lease, err = d.lend(ctx, r)
+		if err = d.checkPin(r); err == nil {
+			lease, err = d.lend(ctx, r)
+		}
 		return err
 	})
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 // another try. A process gains no privileges by waiting, and taking an interface
 // as soon as it is free would rob a service that is restarting.
 func MayHeal(err error) bool {
-	return !slices.ContainsFunc([]error{unix.EPERM, unix.EAFNOSUPPORT, unix.EBUSY, unix.EEXIST}, func(lasting error) bool {
+	return !slices.ContainsFunc([]error{unix.EPERM, unix.EACCES, unix.EAFNOSUPPORT, unix.EBUSY, unix.EEXIST}, func(lasting error) bool {
 		return errors.Is(err, lasting)
 	})
 }
@@ -42,10 +42,10 @@ func explain(err error, name string) error {
 	case errors.Is(err, unix.ENOBUFS):
 		text = "the frames don't fit in lockable memory: raise `ulimit -l`, grant CAP_IPC_LOCK, or lower Config.Queues, RxRing or TxRing"
 	case errors.Is(err, unix.EBUSY):
-		text = fmt.Sprintf("another process has AF_XDP sockets on %s: stop it, or use the kernel path", name)
+		text = fmt.Sprintf("another process has AF_XDP sockets on %s: stop it, or use the kernel path", advice.Printable(name))
 	default:
 		line, _, _ := strings.Cut(err.Error(), "\n")
-		text = fmt.Sprintf("no AF_XDP on %s (%s): see `xdpfab doctor %[1]s`, or use the kernel path", name, line)
+		text = fmt.Sprintf("no AF_XDP on %s (%s): see `xdpfab doctor %s`, or use the kernel path", advice.Printable(name), line, advice.Quote(name))
 	}
 	return advice.Add(errno(err), text)
 }

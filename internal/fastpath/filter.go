@@ -133,7 +133,7 @@ func (d *device) readSources(f *filter) (verdicts *sources.Verdicts, err error) 
 	defer runtime.UnlockOSThread()
 	start := threadTime()
 	if err := d.host.Do(func() (err error) {
-		verdicts, err = sources.For(f.link.Index)
+		verdicts, err = sources.ForHost(d.host, f.link.Index)
 		return err
 	}); err != nil {
 		return nil, err

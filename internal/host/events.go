@@ -84,6 +84,9 @@ func (e *events) close() {
 
 // start runs the goroutines, which end with the last Close.
 func (h *Host) start() {
+	if h.events.hasPolicies {
+		h.IPsec.Follow()
+	}
 	if h.events.hiddenPolicies {
 		h.protected = ipsec.Everyone()
 	}
@@ -116,6 +119,7 @@ func (h *Host) takeEvent(protocol, fd int) bool {
 	case err != nil && !lost:
 		return false
 	case protocol == unix.NETLINK_XFRM:
+		h.IPsec.Forget()
 		h.protected = ipsec.Everyone() // until the reader knows better
 		h.ask(func(w *work) { w.policies = true })
 		h.announce()

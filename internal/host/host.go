@@ -18,6 +18,7 @@ import (
 
 	"github.com/vishvananda/netns"
 
+	"github.com/xdpfab/xdpfab/internal/host/ipsec"
 	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
@@ -37,6 +38,8 @@ type Host struct {
 	// neighbours. Changed tells of that, once for a burst.
 	Version atomic.Uint64
 	Changed notify.Signal
+	// IPsec has the policies, also once the process may no longer read them.
+	IPsec ipsec.Cache
 
 	routes  *querier // whose questions need no RTNL lock
 	events  events

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"errors"
 	"net/netip"
 	"sync/atomic"
 	"syscall"
@@ -54,7 +55,8 @@ func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w 
 	return n.mac, true, NewWatch(&n.version)
 }
 
-// Resolve has the kernel start looking for addr on a link. It needs CAP_NET_ADMIN.
+// Resolve has the kernel start looking for addr on a link. It needs CAP_NET_ADMIN
+// or CAP_NET_RAW.
 func (h *Host) Resolve(link int, addr netip.Addr) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -92,7 +94,9 @@ func (h *Host) resolve(key neighbourKey) {
 		}
 		flags = unix.NLM_F_ACK
 	}
-	_, _ = request(unix.RTM_NEWNEIGH, flags, unix.NTF_USE)
+	if _, err := request(unix.RTM_NEWNEIGH, flags, unix.NTF_USE); errors.Is(err, unix.EPERM) {
+		h.probe(key)
+	}
 }
 
 func (h *Host) loadNeighbours() error {

@@ -190,7 +190,7 @@ func (h *Host) loadPolicies() error {
 	}
 	var protected []netip.Prefix
 	err := h.Do(func() (err error) {
-		protected, err = ipsec.Peers(netlink.XFRM_DIR_OUT)
+		protected, err = h.IPsec.Peers(netlink.XFRM_DIR_OUT)
 		return err
 	})
 	if err != nil {

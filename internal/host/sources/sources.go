@@ -68,15 +68,23 @@ func longestMatch(verdicts map[netip.Prefix]bool, addr netip.Addr, bits int) boo
 // For returns the verdicts for an interface of the calling thread's network
 // namespace. They depend on addresses, routes, routing rules, rp_filter and IPsec
 // policies.
-func For(ifindex int) (*Verdicts, error) {
-	v, err := host.Whole(func() (*Verdicts, error) { return read(ifindex) })
+func For(ifindex int) (*Verdicts, error) { return with(new(ipsec.Cache), ifindex) }
+
+// ForHost is For in h's namespace, with the policies that h knows.
+func ForHost(h *host.Host, ifindex int) (*Verdicts, error) {
+	h.Sync()
+	return with(&h.IPsec, ifindex)
+}
+
+func with(policies *ipsec.Cache, ifindex int) (*Verdicts, error) {
+	v, err := host.Whole(func() (*Verdicts, error) { return read(policies, ifindex) })
 	if err != nil {
 		return nil, fmt.Errorf("read the host's source filters: %w", err)
 	}
 	return v, nil
 }
 
-func read(ifindex int) (*Verdicts, error) {
+func read(policies *ipsec.Cache, ifindex int) (*Verdicts, error) {
 	verdicts, plain, err := reversePath(ifindex)
 	if err != nil {
 		return nil, err
@@ -85,7 +93,7 @@ func read(ifindex int) (*Verdicts, error) {
 	if err != nil {
 		return nil, err
 	}
-	protected, err := ipsec.Peers(netlink.XFRM_DIR_IN)
+	protected, err := policies.Peers(netlink.XFRM_DIR_IN)
 	if err != nil {
 		return nil, err
 	}
