@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -62,6 +63,8 @@ func Own(parent string, ifindex int) (*Folder, error) {
 		return nil, advice.Add(unix.EBUSY, fmt.Sprintf("another process owns the program pinned in %s: let it close its endpoints, or stop it", advice.Printable(parent)))
 	case errors.Is(err, unix.EACCES):
 		return nil, advice.Add(unix.EACCES, fmt.Sprintf("this user may not use the pins: let it enter the folders above them, and run `sudo chown -R %d %s`", os.Geteuid(), advice.Quote(parent)))
+	case errors.Is(err, unix.EPERM) && strings.Contains(parent, "."):
+		return nil, advice.Add(unix.EINVAL, "bpffs takes no dot in a name: choose another folder than "+advice.Printable(parent))
 	case advice.Has(err):
 		return nil, err
 	}
@@ -76,9 +79,7 @@ func (f *Folder) lock() error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(f.parent, 0o755); errors.Is(err, unix.EPERM) {
-		return advice.Add(unix.EINVAL, "bpffs takes no dot in a name: choose another folder than "+advice.Printable(f.parent))
-	} else if err != nil {
+	if err := os.MkdirAll(f.parent, 0o755); err != nil {
 		return err
 	}
 	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {

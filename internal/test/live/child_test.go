@@ -23,9 +23,13 @@ import (
 const childVar = "XDPFAB_LIVETEST_CHILD"
 
 type job struct {
-	Path    dgram.Path
-	Addr    netip.AddrPort
-	Memlock uint64 // 0 leaves the limit as it is
+	Path     dgram.Path
+	Addr     netip.AddrPort
+	Memlock  uint64 // 0 leaves the limit as it is
+	Pin      string
+	Firewall dgram.Firewall
+	Become   int        // once open, it takes this user ID and keeps only CAP_NET_RAW
+	Files    []*os.File `json:"-"` // its descriptors from 3 on
 }
 
 // A child prints one report when it has opened, and one when its input ends.
@@ -42,10 +46,13 @@ func childMain(text string) int {
 		must(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: j.Memlock, Max: j.Memlock}))
 	}
 	out := json.NewEncoder(os.Stdout)
-	e, err := dgram.Config{Path: j.Path}.Listen(context.Background(), "udp", j.Addr.String())
+	e, err := dgram.Config{Path: j.Path, Pin: j.Pin, Firewall: j.Firewall}.Listen(context.Background(), "udp", j.Addr.String())
 	if err != nil {
 		must(out.Encode(report{Err: err.Error()}))
 		return 1
+	}
+	if j.Become != 0 {
+		must(dropPrivileges(j.Become))
 	}
 	must(out.Encode(report{Info: e.Info()}))
 	served := background(func() error { return serve(e) })
@@ -84,6 +91,7 @@ func spawn(t *testing.T, h *testenv.Host, j job, as *syscall.SysProcAttr) *child
 	// By this name, because the binary's directory may be closed to other users.
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env, cmd.Stderr, cmd.SysProcAttr = append(os.Environ(), childVar+"="+string(text)), os.Stderr, as
+	cmd.ExtraFiles = j.Files
 	in, err := cmd.StdinPipe()
 	check(t, err)
 	out, err := cmd.StdoutPipe()
