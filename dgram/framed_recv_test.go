@@ -2,6 +2,7 @@ package dgram_test
 
 import (
 	"io"
+	"syscall"
 	"testing"
 	"time"
 
@@ -91,5 +92,22 @@ func TestFramedPackedMessagesOfMixedSizesShareASend(t *testing.T) {
 		if got := l.readNumbered(b, func(uint64) {}); len(got) != batches*each || sends > batches+acks {
 			l.Errorf("%d messages arrived, from %d sends", len(got), sends)
 		}
+	})
+}
+
+// A sender does not ask for the path's limit before each small message.
+func TestFramedSmallMessagesFollowATinyMTU(t *testing.T) {
+	framedOnEachPath(t, func(l *framedLab) {
+		a, b := l.meet()
+		text := string(make([]byte, 400))
+		for _, mtu := range []int{1500, 300, 1500, 300} {
+			l.ok(l.la.SetMTU(mtu))
+			nettest.Until(l, "the new MTU", func() bool { return a.Info().MaxPayload == nettest.IPv4.MaxPayload(mtu)-16 })
+			_, err := a.Write([]byte(text)) // which fragments it if need be
+			l.ok(err)
+			l.expect(b, text)
+		}
+		_, err := a.Send([]byte(text), dgram.More)
+		l.is("Send", err, syscall.EMSGSIZE)
 	})
 }

@@ -43,11 +43,14 @@ type reports struct {
 	// willDeliver says that the holder of Conn.mu is going to call deliver.
 	// Otherwise add fires the alarm, whose function does.
 	willDeliver atomic.Bool
-	nonEmpty    atomic.Bool // list has entries
-	alarm       *time.Timer
+	// patient says that nothing waits for a success, which can stay until the next call.
+	patient  atomic.Bool
+	nonEmpty atomic.Bool // list has entries
+	alarm    *time.Timer
 
 	mu    sync.Mutex
 	list  []report
+	rung  bool     // the alarm has been fired for list
 	spare []report // guarded by Conn.mu
 }
 
@@ -57,9 +60,10 @@ func (r *reports) add(e cq.Entry, kernel bool) {
 	r.list = append(r.list, report{e, kernel})
 	if len(r.list) == 1 {
 		r.nonEmpty.Store(true)
-		if !r.willDeliver.Load() {
-			r.alarm.Reset(0)
-		}
+	}
+	if !r.rung && !r.willDeliver.Load() && (e.Err != nil || !r.patient.Load()) {
+		r.rung = true
+		r.alarm.Reset(0)
 	}
 }
 
@@ -73,12 +77,15 @@ func (r *reports) trim() {
 }
 
 func (r *reports) deliver(s *session.Session) {
+	if patient := !s.AwaitsReports(); patient != r.patient.Load() {
+		r.patient.Store(patient)
+	}
 	r.willDeliver.Store(false)
 	if !r.nonEmpty.Load() {
 		return
 	}
 	r.mu.Lock()
-	r.list, r.spare = r.spare[:0], r.list
+	r.list, r.spare, r.rung = r.spare[:0], r.list, false
 	r.nonEmpty.Store(false)
 	r.mu.Unlock()
 	for i := range r.spare {

@@ -39,7 +39,7 @@ func (p *pump) await() {
 
 func (c *Conn) startPump() {
 	p := &c.pump
-	p.wake, p.done, p.timer = make(chan struct{}, 1), make(chan struct{}), stoppedTimer(p.signal)
+	p.wake, p.done, p.timer = make(chan struct{}, 1), make(chan struct{}), stoppedTimer(c.checkReaders)
 	p.signal()
 	go func() {
 		defer close(p.done)
@@ -66,6 +66,20 @@ func (c *Conn) runPump() bool {
 		c.watchReaders()
 	}
 	return !c.released
+}
+
+// checkReaders wakes the pump, unless the application has read since the last check.
+func (c *Conn) checkReaders() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.turn.used && c.turn.holder == nobody {
+		c.pump.signal()
+		return
+	}
+	c.pump.watching, c.turn.used = false, false
+	if c.turn.holder == nobody {
+		c.watchReaders()
+	}
 }
 
 // watchReaders sets the timer for the pump's next check for readers.

@@ -128,6 +128,7 @@ func (c *Conn) awaitRead() {
 			c.pullAsReader(carrier.Carrier.Receive)
 			continue
 		}
+		c.settleTimer()
 		c.turn.waiting++
 		c.readable.Wait()
 		c.turn.waiting--

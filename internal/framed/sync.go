@@ -38,6 +38,15 @@ func (c *Conn) sync() {
 	}
 }
 
+// settleTimer moves a timer that would come too soon. Before a wait that is cheaper
+// than letting it fire.
+func (c *Conn) settleTimer() {
+	if at := c.s.Deadline(); at > c.timerAt && at != session.Never {
+		c.timerAt = at
+		c.timer.Reset(at - c.now())
+	}
+}
+
 func (c *Conn) tick() {
 	c.lock()
 	defer c.unlock()

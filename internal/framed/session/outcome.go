@@ -94,6 +94,10 @@ func (s *Session) Transmitted(id uint64, err error, kernel bool) {
 	s.settle(f.first, f.count, err)
 }
 
+// AwaitsReports says whether a completion or the end of the stream may be waiting for
+// Transmitted. Otherwise a success only has to reach it before the next Stats.
+func (s *Session) AwaitsReports() bool { return s.requests.open > 0 || s.end.begun }
+
 // settle gives count messages their local outcome.
 func (s *Session) settle(first uint64, count int, err error) {
 	end := first + uint64(count)

@@ -1,7 +1,9 @@
 package session
 
 import (
+	"errors"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
@@ -14,6 +16,9 @@ const (
 	batchPackets = 32
 	// heldPackets may wait for the handshake.
 	heldPackets = 256
+	// smallPacket fits nearly every path, so the link is not asked for its limit again
+	// unless it refuses one.
+	smallPacket = 512
 
 	levels = carrier.TransmitComplete | carrier.DeliveryComplete | carrier.CommitComplete
 )
@@ -26,7 +31,7 @@ type packet struct {
 	count int
 	kind  wire.Type
 	ecn   uint8
-	flags carrier.Flags // AsSocket if the kernel is to fragment it
+	flags carrier.Flags // AsSocket if the kernel is to fragment it, and that of laneFor
 	dueAt time.Duration // when it began to wait for the handshake
 }
 
@@ -36,7 +41,8 @@ type outbox struct {
 	packets queue[packet]
 	due     int     // how many of the first packets have been flushed
 	open    *packet // the last packet, while it takes more messages
-	limit   int     // the longest packet, as of the start of this batch
+	limit   int     // the longest packet
+	asked   bool    // the link was asked for limit during this batch
 	spare   pool[[]byte]
 
 	flushAt, retryAt time.Duration
@@ -85,7 +91,9 @@ func (o *outbox) add(p []byte, l wire.Level) {
 func (s *Session) Send(p []byte, local netip.Addr, ecn uint8, flags carrier.Flags) (uint64, error) {
 	err := s.refusal(local, flags)
 	if err == nil {
-		err = s.accept(p, ecn, flags)
+		if err = s.accept(p, ecn, flags); err != nil && !s.out.asked && errors.Is(err, syscall.EMSGSIZE) {
+			err = s.accept(p, ecn, flags) // now with the path's new limit
+		}
 	}
 	if err != nil || flags&carrier.More == 0 || s.batchFull() {
 		s.Flush()
@@ -132,6 +140,7 @@ func (s *Session) accept(p []byte, ecn uint8, flags carrier.Flags) error {
 	}
 	if fits {
 		o.add(p, wireLevel(level))
+		o.open.flags |= laneFor(flags)
 	} else if err := s.newPacket(p, ecn, flags); err != nil {
 		if level != 0 {
 			s.cfg.Completions.Cancel()
@@ -152,8 +161,9 @@ func (s *Session) prepare(size int, flags carrier.Flags) error {
 	if s.batchFull() || flags&(carrier.AsSocket|carrier.More) == carrier.AsSocket {
 		s.Flush()
 	}
-	if o.packets.len() == o.due {
-		o.limit = s.cfg.Link.PayloadLimit(s.peer.Peer)
+	o.asked = o.asked && o.packets.len() > o.due
+	if !o.asked && (s.cfg.Pack || size+wire.HeaderSize > min(o.limit, smallPacket)) {
+		o.limit, o.asked = s.cfg.Link.PayloadLimit(s.peer.Peer), true
 	}
 	if size+wire.HeaderSize > o.limit && !s.mayFragment(size, flags) {
 		return errTooLong
@@ -191,7 +201,7 @@ func (s *Session) mayFragment(size int, flags carrier.Flags) bool {
 
 func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	o := &s.out
-	pk := packet{buf: o.spare.get()[:0], first: s.stats.Accepted + 1, kind: wire.Packed, ecn: ecn}
+	pk := packet{buf: o.spare.get()[:0], first: s.stats.Accepted + 1, kind: wire.Packed, ecn: ecn, flags: laneFor(flags)}
 	pk.buf = append(pk.buf, make([]byte, wire.HeaderSize)...)
 	s.trimLater()
 	level := wireLevel(flags)
@@ -204,7 +214,7 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	pk.buf = append(pk.buf, p...)
 	pk.count, pk.kind = 1, wire.DataType(level)
 	if len(pk.buf) > o.limit {
-		pk.flags = carrier.AsSocket
+		pk.flags |= carrier.AsSocket
 	}
 	if s.state == established && flags&carrier.More == 0 && o.packets.len() == 0 {
 		// Nothing is ahead of it, so the caller can have the link's own refusal.
@@ -215,6 +225,15 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	}
 	o.packets.push(pk)
 	return nil
+}
+
+// laneFor keeps a message that asks for a completion out of GSO runs, whose failures
+// cannot be told apart.
+func laneFor(flags carrier.Flags) carrier.Flags {
+	if flags&carrier.TransmitComplete != 0 {
+		return carrier.KeepOnRing
+	}
+	return 0
 }
 
 func wireLevel(flags carrier.Flags) wire.Level {
@@ -290,6 +309,8 @@ func (s *Session) transmit(pk *packet, more carrier.Flags) error {
 	if err == nil {
 		s.flights.push(flight{id: id, first: pk.first, count: pk.count})
 		s.requests.sent = pk.first + uint64(pk.count)
+	} else if errors.Is(err, syscall.EMSGSIZE) && !s.out.asked {
+		s.out.limit = 0
 	}
 	return err
 }

@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"bytes"
 	"fmt"
 	"net"
 	"runtime"
@@ -161,8 +162,12 @@ func ask(b *testing.B, clients []*dgram.Endpoint, window int) float64 {
 			err := e.SetReadDeadline(start.Add(nettest.Patience))
 			for err == nil && !stop.Load() {
 				_, _, err = e.SendBatch(requests, 0)
-				for got, n := 0, 0; got < window && err == nil; got += n {
-					n, err = e.Recv(func(dgram.Message) {})
+				for got := 0; got < window && err == nil; {
+					_, err = e.Recv(func(m dgram.Message) {
+						if got++; !bytes.Equal(m.Data, requests[0]) {
+							b.Errorf("the answer is %x", m.Data)
+						}
+					})
 				}
 				answers.Add(int64(window))
 			}
