@@ -5,8 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-
-	"github.com/xdpfab/xdpfab/internal/host/device"
 )
 
 // Loopback says whether a domain reaches this host's own addresses.
@@ -73,31 +71,8 @@ func Discover(f Filter) ([]Domain, error) {
 	if f.Path > PathKernel || f.Loopback > LoopbackOnly {
 		return nil, invalid(fmt.Sprintf("Filter has %v and %v: use the Path and Loopback constants", f.Path, f.Loopback))
 	}
-	interfaces, err := device.List(f.Interface)
-	if err != nil {
-		return nil, err
-	}
-	var domains []Domain
-	for _, i := range interfaces {
-		if i.Refusal == nil {
-			d := newDomain(i, PathXDP, LoopbackNone)
-			d.XDPFeatures = i.Features
-			domains = append(domains, d)
-		}
-		level := LoopbackSupported
-		if i.Loopback {
-			level = LoopbackOnly
-		}
-		domains = append(domains, newDomain(i, PathKernel, level))
-	}
-	return slices.DeleteFunc(domains, f.excludes), nil
-}
-
-func newDomain(i device.Interface, path Path, level Loopback) Domain {
-	return Domain{
-		Interface: i.Name, AltNames: slices.Clone(i.AltNames), Path: path, Loopback: level, Fabrics: slices.Clone(i.Subnets),
-		Up: i.Carrier, MTU: i.MTU, Driver: i.Driver, Queues: i.RXQueues,
-	}
+	domains, err := listDomains(f.Interface)
+	return slices.DeleteFunc(domains, f.excludes), err
 }
 
 func (f Filter) excludes(d Domain) bool {

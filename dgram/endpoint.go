@@ -98,7 +98,7 @@ func (e *Endpoint) wrap(op string, addr netip.AddrPort, err error) error {
 	if !addr.IsValid() {
 		local, addr = addr, local
 	}
-	return &net.OpError{Op: op, Net: e.network, Source: udpAddr(local), Addr: udpAddr(addr), Err: err}
+	return &net.OpError{Op: op, Net: e.network, Source: udpAddr(local), Addr: udpAddr(addr), Err: withNetTypes(op, addr, err)}
 }
 
 func udpAddr(a netip.AddrPort) net.Addr {

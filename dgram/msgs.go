@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"syscall"
 
 	"golang.org/x/net/ipv4"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
@@ -25,14 +25,14 @@ import (
 // hold both. With MSG_TRUNC in flags, N is the datagram's whole length. With
 // MSG_DONTWAIT, finding nothing is EAGAIN. Any other flag but MSG_WAITFORONE is EINVAL.
 func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
-	if bad := flags &^ (unix.MSG_TRUNC | unix.MSG_WAITFORONE | unix.MSG_DONTWAIT); bad != 0 {
+	if bad := flags &^ (cmsg.Trunc | cmsg.WaitForOne | cmsg.DontWait); bad != 0 {
 		return 0, e.fail("read", invalid(fmt.Sprintf("unsupported flags %#x: use 0, MSG_TRUNC or MSG_DONTWAIT", bad)))
 	}
 	if len(ms) == 0 {
 		return 0, nil
 	}
 	receive := e.c.Receive
-	if flags&unix.MSG_DONTWAIT != 0 {
+	if flags&cmsg.DontWait != 0 {
 		receive = e.c.TryReceive
 	}
 	loan, err := receive(min(len(ms), recvBatch))
@@ -45,9 +45,9 @@ func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 		from, m := &got[i], &ms[i]
 		m.N, m.Flags = scatter(m.Buffers, from.Data), 0
 		if m.N < len(from.Data) {
-			m.Flags = unix.MSG_TRUNC
+			m.Flags = cmsg.Trunc
 		}
-		if flags&unix.MSG_TRUNC != 0 {
+		if flags&cmsg.Trunc != 0 {
 			m.N = len(from.Data)
 		}
 		m.NN = cmsg.Put(m.OOB, from.Local, from.ECN)
@@ -56,7 +56,7 @@ func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 	return len(got), nil
 }
 
-var errNothingThere = os.NewSyscallError("recvmmsg", unix.EAGAIN)
+var errNothingThere = os.NewSyscallError("recvmmsg", syscall.EAGAIN)
 
 func scatter(bufs [][]byte, p []byte) (n int) {
 	for _, b := range bufs {
@@ -86,7 +86,7 @@ func newUDPAddr(a netip.AddrPort) *net.UDPAddr {
 // failed. Any other control message, and any flag but MSG_DONTWAIT, is EINVAL.
 func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
 	how := carrier.AsSocket | carrier.More
-	if bad := flags &^ unix.MSG_DONTWAIT; bad != 0 {
+	if bad := flags &^ cmsg.DontWait; bad != 0 {
 		return 0, e.refuse(invalid(fmt.Sprintf("unsupported flags %#x: use 0 or MSG_DONTWAIT", bad)))
 	} else if flags != 0 {
 		how |= carrier.DontWait
@@ -102,15 +102,11 @@ func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
 
 var gathered = sync.Pool{New: func() any { return new([]byte) }}
 
-func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) error {
+func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) (err error) {
 	m.N, m.NN = 0, 0
-	ctl, err := cmsg.Parse(m.OOB)
-	if err != nil {
-		return e.refuse(invalid(err.Error()))
-	}
-	to := carrier.Dest{Local: ctl.Local, ECN: ctl.ECN}
+	var peer netip.AddrPort
 	if m.Addr != nil {
-		if to.Peer, err = addrPort(m.Addr); err != nil {
+		if peer, err = addrPort(m.Addr); err != nil {
 			return e.refuse(err)
 		}
 	}
@@ -126,20 +122,31 @@ func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) erro
 		}
 		*buf = p
 	}
+	m.N, m.NN, err = e.writeControlled(p, m.OOB, peer, how, alone)
+	return err
+}
+
+// writeControlled sends p as the control messages in oob say. alone says that no
+// other message follows before the flush.
+func (e *Endpoint) writeControlled(p, oob []byte, peer netip.AddrPort, how carrier.Flags, alone bool) (n, oobn int, err error) {
+	ctl, err := cmsg.Parse(oob)
+	if err != nil {
+		return 0, 0, e.refuse(invalid(err.Error()))
+	}
+	to := carrier.Dest{Peer: peer, Local: ctl.Local, ECN: ctl.ECN}
 	if alone && (ctl.Segment == 0 || len(p) <= ctl.Segment) {
 		how &^= carrier.More // so that the kernel's refusal is returned
 	}
-	m.N = e.sendSegments(p, ctl.Segment, to)
-	for first := m.N == 0; first || m.N < len(p); first = false {
-		part := p[m.N:]
+	n = e.sendSegments(p, ctl.Segment, to)
+	for first := n == 0; first || n < len(p); first = false {
+		part := p[n:]
 		if ctl.Segment > 0 && len(part) > ctl.Segment {
 			part = part[:ctl.Segment]
 		}
 		if _, err := e.c.SendTo(part, to, how); err != nil {
-			return e.wrap("write", to.Peer, err)
+			return n, 0, e.wrap("write", peer, err)
 		}
-		m.N += len(part)
+		n += len(part)
 	}
-	m.NN = len(m.OOB)
-	return nil
+	return n, len(oob), nil
 }

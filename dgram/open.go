@@ -38,7 +38,7 @@ func (c Config) Dial(ctx context.Context, network, address string) (*Endpoint, e
 	peer = netip.AddrPortFrom(orLoopback(peer.Addr(), network), peer.Port())
 	e, err := c.open(ctx, c.options(network, c.LocalAddr, peer))
 	if err != nil {
-		return nil, &net.OpError{Op: "dial", Net: network, Source: udpAddr(c.LocalAddr), Addr: udpAddr(peer), Err: err}
+		return nil, &net.OpError{Op: "dial", Net: network, Source: udpAddr(c.LocalAddr), Addr: udpAddr(peer), Err: withNetTypes("connect", peer, err)}
 	}
 	return e, nil
 }
@@ -53,7 +53,7 @@ func (c Config) Listen(ctx context.Context, network, address string) (*Endpoint,
 	e, err := c.open(ctx, c.options(network, local, netip.AddrPort{}))
 	if err != nil {
 		addr := net.UDPAddrFromAddrPort(local)
-		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: err}
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: addr, Err: withNetTypes("bind", local, err)}
 	}
 	return e, nil
 }
@@ -65,7 +65,7 @@ func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, erro
 	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete}
 	var inner carrier.Carrier
 	plain := func(o carrier.Options) (carrier.Carrier, error) {
-		conn, err := carrier.Open(ctx, o)
+		conn, err := openBase(ctx, o)
 		if err != nil {
 			return nil, err
 		}

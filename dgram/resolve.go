@@ -7,6 +7,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
 // resolve turns host:port into an address of network. An empty host gives the
@@ -41,12 +44,14 @@ func resolveHost(ctx context.Context, network, host string) (netip.Addr, error) 
 			return netip.IPv4Unspecified(), nil
 		}
 		if network == "udp4" && !addr.Is4() || network == "udp6" && addr.Is4() {
-			return addr, invalid(fmt.Sprintf("%s is no %s address: use the network \"udp\"", host, network))
+			return addr, advice.New(fmt.Sprintf("%s is no %s address: use the network \"udp\"", host, network),
+				syscall.EINVAL, &net.AddrError{Err: "no suitable address found", Addr: host})
 		}
 		return addr, nil
 	case strings.Contains(host, ":") || strings.Trim(host, "0123456789.") == "":
 		// No name looks like this, so the resolver's error would only mislead.
-		return addr, invalid(fmt.Sprintf("%q is no IP address: write it like 198.18.0.2 or [2001:db8::2]", host))
+		return addr, advice.New(fmt.Sprintf("%q is no IP address: write it like 198.18.0.2 or [2001:db8::2]", host),
+			syscall.EINVAL, &net.DNSError{Err: "no such host", Name: host, IsNotFound: true})
 	}
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip"+strings.TrimPrefix(network, "udp"), host)
 	if err != nil {

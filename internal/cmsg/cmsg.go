@@ -1,9 +1,5 @@
-// Package cmsg reads and writes the control messages of Linux's UDP sockets,
-// without allocating.
-//
-// It serves both sides of that interface. Put and Parse play the kernel's part
-// towards a caller of an endpoint's ReadBatch and WriteBatch. The rest, in
-// socket.go, plays the application's part towards a kernel socket.
+//go:build linux
+
 package cmsg
 
 import (
@@ -18,13 +14,6 @@ import (
 const Room = 64
 
 const ecnMask = 3
-
-// Control is what the control messages of a send ask for.
-type Control struct {
-	Local   netip.Addr // the source address
-	ECN     uint8
-	Segment int // UDP_SEGMENT's size, or 0
-}
 
 // Put writes to oob the PKTINFO and the TOS or TCLASS that the kernel would for
 // a datagram received at local, each only if it fits, and returns their length.

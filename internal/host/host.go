@@ -9,6 +9,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"runtime"
@@ -17,7 +18,9 @@ import (
 	"time"
 
 	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/ipsec"
 	"github.com/xdpfab/xdpfab/internal/notify"
 )
@@ -81,7 +84,19 @@ func Open(ctx context.Context) (*Host, error) {
 }
 
 func errNoNetlink(cause error) error {
-	return fmt.Errorf("cannot follow the host's routes: %w: allow this process AF_NETLINK sockets", cause)
+	return unreadable(fmt.Errorf("cannot follow the host's routes: %w: allow this process AF_NETLINK sockets", cause))
+}
+
+// ErrUnreadable is in Open's error where the process lacks netlink or /proc, as in a sandbox.
+var ErrUnreadable = errors.New("the host cannot be read")
+
+func unreadable(err error) error {
+	for _, shortage := range []error{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS} {
+		if errors.Is(err, shortage) {
+			return err
+		}
+	}
+	return advice.New(err.Error(), err, ErrUnreadable)
 }
 
 func find() (*Host, error) {
@@ -89,7 +104,7 @@ func find() (*Host, error) {
 	defer runtime.UnlockOSThread()
 	ns, err := current()
 	if err != nil {
-		return nil, err
+		return nil, unreadable(fmt.Errorf("%w: mount /proc", err))
 	}
 	id := ns.UniqueId()
 	hosts.Lock()

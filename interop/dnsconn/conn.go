@@ -21,12 +21,30 @@ import (
 // Replies written at about the same time share one system call, and a lone reply
 // waits for no timer. WriteTo may return before its datagram has left, so a
 // later failure shows only in the endpoint's Completions and Stats.
-func New(e *dgram.Endpoint) net.PacketConn { return &conn{PacketConn: e, e: e} }
+//
+// On a wildcard address, a reply leaves from the address that was asked, if WriteTo
+// gets the *net.UDPAddr that ReadFrom returned.
+func New(e *dgram.Endpoint) net.PacketConn {
+	return &conn{PacketConn: e, e: e, wildcard: e.LocalAddr().(*net.UDPAddr).IP.IsUnspecified()}
+}
 
 type conn struct {
 	net.PacketConn
 	e        *dgram.Endpoint
+	wildcard bool
 	flushing atomic.Bool // a writer has yielded, and will flush
+}
+
+func (c *conn) ReadFrom(p []byte) (int, net.Addr, error) {
+	if !c.wildcard {
+		return c.e.ReadFrom(p)
+	}
+	var oob [64]byte
+	n, oobn, _, from, err := c.e.ReadMsgUDPAddrPort(p, oob[:])
+	if err != nil {
+		return 0, nil, err
+	}
+	return n, newClient(from, oob[:oobn]), nil
 }
 
 func (c *conn) WriteTo(p []byte, addr net.Addr) (int, error) {
@@ -34,8 +52,10 @@ func (c *conn) WriteTo(p []byte, addr net.Addr) (int, error) {
 	if !ok || to == nil || to.Port != int(uint16(to.Port)) {
 		return c.e.WriteTo(p, addr) // which says what is wrong
 	}
-	if _, err := c.e.SendTo(p, to.AddrPort(), dgram.More); errors.Is(err, syscall.EMSGSIZE) {
-		return c.e.WriteTo(p, addr) // the kernel fragments it
+	m := dgram.Message{Data: p, Peer: to.AddrPort(), Local: asked(to)}
+	if _, err := c.e.SendMsg(m, dgram.More); errors.Is(err, syscall.EMSGSIZE) {
+		n, _, err := c.e.WriteMsgUDP(p, sourceOption(m.Local), to) // the kernel fragments it
+		return n, err
 	} else if err != nil {
 		return 0, err
 	}

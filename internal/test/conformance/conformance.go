@@ -29,6 +29,9 @@ type Env struct {
 	Peer func(testing.TB) net.PacketConn
 	// Check, if set, judges every endpoint when it has been opened.
 	Check func(testing.TB, *dgram.Endpoint)
+	// Plain leaves out the checks that need the kernel's error queue or news of
+	// links, which an endpoint on a plain net.UDPConn lacks.
+	Plain bool
 	// Faults adds the checks that need them.
 	Faults *Faults
 }
@@ -52,6 +55,7 @@ type check struct {
 	name   string
 	run    func(*testing.T, Env)
 	faults bool
+	told   bool // it needs what Env.Plain lacks
 }
 
 var checks = []check{
@@ -69,15 +73,15 @@ var checks = []check{
 	{name: "rule5 no room", run: noRoom, faults: true},
 	{name: "rule6 size limit", run: sizeLimit},
 	{name: "rule7 success only on request", run: successOnlyOnRequest},
-	{name: "rule7 completions name the dropped", run: completionsNameTheDropped, faults: true},
+	{name: "rule7 completions name the dropped", run: completionsNameTheDropped, faults: true, told: true},
 	{name: "rule8 failed never leaves", run: failedNeverLeaves, faults: true},
-	{name: "rule8 failed behind a clog never leaves", run: cloggedNeverLeaves, faults: true},
+	{name: "rule8 failed behind a clog never leaves", run: cloggedNeverLeaves, faults: true, told: true},
 	{name: "rule9 icmp when connected", run: icmpConnected},
-	{name: "rule9 icmp when unconnected", run: icmpUnconnected},
+	{name: "rule9 icmp when unconnected", run: icmpUnconnected, told: true},
 	{name: "rule10 requests reserve slots", run: requestsReserveSlots},
-	{name: "rule10 overrun", run: overrun, faults: true},
+	{name: "rule10 overrun", run: overrun, faults: true, told: true},
 	{name: "rule11 close write", run: closeWrite},
-	{name: "rule11 close write reports failure", run: closeWriteReportsFailure, faults: true},
+	{name: "rule11 close write reports failure", run: closeWriteReportsFailure, faults: true, told: true},
 	{name: "rule11 close write waits", run: closeWriteWaits, faults: true},
 	{name: "rule12 close sends the rest", run: closeSendsTheRest},
 	{name: "rule12 close lingers", run: closeLingers, faults: true},
@@ -99,7 +103,7 @@ func Run(t *testing.T, env Env) {
 		env.Do = func(fn func() error) error { return fn() }
 	}
 	for _, c := range checks {
-		if !c.faults || env.Faults != nil {
+		if (!c.faults || env.Faults != nil) && (!c.told || !env.Plain) {
 			t.Run(c.name, func(t *testing.T) { c.run(t, env) })
 		}
 	}

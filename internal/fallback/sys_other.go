@@ -1,0 +1,18 @@
+//go:build !linux
+
+package fallback
+
+import "net"
+
+func (s *socket) configureSystem(fd handle) error {
+	if s.opts.Mark != 0 {
+		return errUnsupported("Mark")
+	}
+	return s.askForTimes(fd)
+}
+
+func pathMTU(handle, bool) int { return 0 }
+
+func (s *socket) interfaceByName(name string) (*net.Interface, error) {
+	return net.InterfaceByName(name)
+}
