@@ -79,8 +79,8 @@ type Config struct {
 	// them got. It also sizes the kernel socket's receive buffer.
 	RxRing int
 	// TxRing is how many frames may be queued or in flight, a power of two from
-	// 64 to 65536. 0 means 256, and less with many Endpoints; or what the
-	// interface's first endpoint got.
+	// 64 to 65536. 0 means 256, or 2048 in zero-copy mode, and less with many
+	// Endpoints or little memory; or what the interface's first endpoint got.
 	TxRing int
 	// Endpoints is how many endpoints like this one the interface has room for,
 	// up to 1024. The first endpoint on an interface fixes that room, Queues

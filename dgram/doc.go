@@ -8,6 +8,6 @@
 // [Endpoint.Completions] names each datagram that failed after it was accepted.
 //
 // Where AF_XDP is not to be had, an endpoint runs on a kernel socket under the
-// same rules, and [Endpoint.Info] says why. The fast path bypasses netfilter,
-// tc and tcpdump.
+// same rules, and [Endpoint.Info] says why. By default it keeps to the host's
+// firewall; see [Firewall]. tcpdump does not see the fast path.
 package dgram

@@ -51,9 +51,10 @@ var (
 type Path uint8
 
 const (
-	// PathAuto is AF_XDP if possible, else the kernel, with Info.Reason.
+	// PathAuto is a socket, only faster: the rings wherever they give a socket's
+	// result sooner, and else the kernel, with Info.Reason. It never takes generic XDP.
 	PathAuto Path = iota
-	// PathXDP is AF_XDP or an error.
+	// PathXDP is AF_XDP, or an error at opening. By default it bypasses the firewall.
 	PathXDP
 	// PathKernel is a kernel socket, with sendmmsg, GSO and GRO.
 	PathKernel

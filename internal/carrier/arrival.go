@@ -30,6 +30,13 @@ func (r *receiver) trace(arrived func(m *Message, link, datagrams int)) error {
 	return r.b.socket.Trace()
 }
 
+// untrace ends the calls of trace's function.
+func (r *receiver) untrace() {
+	if r.sieve.Load() != nil {
+		_ = r.trace(nil) // the socket's options are set already
+	}
+}
+
 // monotonicOrigin is what the steering program's clock showed at origin.
 var monotonicOrigin = sync.OnceValue(func() time.Duration {
 	best, least := time.Duration(0), time.Duration(1<<62)

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 )
@@ -21,6 +22,7 @@ type attachment struct {
 	lease    *fastpath.Lease
 	rx       []*source // one for each queue
 	steering error     // why the program does not send the endpoint its traffic
+	barred   bool      // neither direction may use the rings
 
 	refs     atomic.Int32 // one until release, and one for each ring in use
 	released func()
@@ -55,10 +57,10 @@ func (a *attachment) readRings(in *receiver) error {
 
 // steer gives the XDP program the addresses that the socket would receive on. It
 // returns only a failure of the program's.
-func (a *attachment) steer(b *binding, own *host.Addresses) error {
+func (a *attachment) steer(b *binding, own *host.Addresses, gated bool) error {
 	link := b.host.Current(a.link)
 	local, peer := b.Addrs()
-	target := fastpath.Target{MAC: link.MAC, Peer: peer, Queues: len(a.rx)}
+	target := fastpath.Target{MAC: link.MAC, Queues: len(a.rx), Gated: gated, Stamp: b.opts.Timestamps, Shared: b.shared, Peer: peer}
 	a.steering = nil
 	switch addr := local.Addr().WithZone(""); {
 	case link.SlaveKind != "":
@@ -69,11 +71,14 @@ func (a *attachment) steer(b *binding, own *host.Addresses) error {
 		}
 	case own.Reaches(addr, link.Index):
 		target.Locals = []netip.AddrPort{netip.AddrPortFrom(addr, local.Port())}
-	default:
+	case !addr.IsMulticast():
 		a.steering = fmt.Errorf("no interface has the address %v: see `ip address`", addr)
 	}
+	if a.steering == nil {
+		b.addGroups(&target, link.Index)
+	}
 	if err := a.lease.Steer(target); err != nil {
-		a.steering = fmt.Errorf("steer the port on %s: %w: see `xdpfab doctor %[1]s`", link.Name, err)
+		a.steering = fmt.Errorf("steer the port on %s: %w: see `xdpfab doctor %s`", link.Name, err, advice.Quote(link.Name))
 		return a.steering
 	}
 	return nil
@@ -100,9 +105,9 @@ func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path, deaf 
 	case link.Life.Ended.Load():
 		return errGone(link).Error()
 	case a.lease.Detached():
-		return errDetached(link).Error()
+		return cmp.Or(a.lease.Eviction(), errDetached(link)).Error()
 	case !link.Up:
-		return fmt.Sprintf("%s is down: run `ip link set %[1]s up`", link.Name)
+		return fmt.Sprintf("%s is down: run `ip link set %s up`", link.Name, advice.Quote(link.Name))
 	case !link.Carrier:
 		return link.Name + " has no carrier: check both ends of the link"
 	case deaf:
@@ -111,9 +116,12 @@ func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path, deaf 
 		return a.steering.Error()
 	}
 	var why string
-	if peer.IsValid() {
-		why = cmp.Or(routeObstacle(b.host, link, path), a.lease.Sources().Refuses(peer.Addr()))
-	} else {
+	switch {
+	case peer.Addr().IsMulticast():
+		why = routeObstacle(b, link, path)
+	case peer.IsValid():
+		why = cmp.Or(routeObstacle(b, link, path), a.lease.Sources().Refuses(peer.Addr()))
+	default:
 		for _, family := range wildcards(b) {
 			why = cmp.Or(why, a.lease.Sources().Refuses(family))
 		}
@@ -124,8 +132,8 @@ func (a *attachment) obstacle(b *binding, out *sender, path *connect.Path, deaf 
 	return why
 }
 
-func routeObstacle(h *host.Host, link *host.Link, path *connect.Path) string {
-	if err := offLink(h, link, path); err != nil {
+func routeObstacle(b *binding, link *host.Link, path *connect.Path) string {
+	if err := offLink(b, link, path); err != nil {
 		return err.Error()
 	}
 	// While the next hop is unknown, nothing reaches the peer by any path.

@@ -10,6 +10,8 @@
 //	sender.Send      takes the queue's lock, and waits for room if it may
 //	sender.lookUp    asks connect.Table for the route, the next hop and the header
 //	sender.accept    chooses the lane: the ring of the route's interface, or the socket
+//	                 behind a firewall, the ring only for flows that admission.Gate has admitted
+//	sender.put       gives a run of equal datagrams to the socket instead, as one GSO send
 //	batch.Queue      holds the datagram until a flush, then kicks the ring or calls udp.Socket
 //	sender.report    passes a failure, or a success that was asked for, to cq.Queue
 //
@@ -18,6 +20,7 @@
 //	bpf/steer.c      redirects it to an RX ring, or leaves it to the kernel and so to the socket
 //	receiver.Receive looks at each source in turn, then spins, then sleeps
 //	ringFeed.read    checks and parses frames; udp.Reader does that for the socket
+//	                 with BusyPoll, driverPoll.read first runs the driver's poll loop
 //	source           lends the batch; Return gives its frames back to the fill ring
 //
 // # The order of locks
@@ -26,8 +29,10 @@
 //
 //	framed.Conn.mu
 //	selector.mu, sleeper.mu, source.copying
-//	batch.Queue, sourceList.listMu, udp.Socket.mu
-//	fastpath.Lease.mu, fastpath.pool.mu, watchList.mu
+//	batch.Queue, sourceList.listMu
+//	fastpath.Lease.mu, fastpath.pool.mu, watchList.mu, admission.Gate.mu
+//	fastpath.sharedPorts, fastpath.rivals, sourceList.mapped
+//	udp.Socket.mu
 //	bpf.Program.mu, fastpath.queue.fillMu and doneMu, the route querier of host.Host
 //	host.Host.mu, cq.Queue.mu, framed.reports.mu
 //	the registries of hosts and devices, notify.Signal, deadline.Deadline

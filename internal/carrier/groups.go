@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
@@ -42,6 +43,31 @@ func (g *groups) hears(to netip.Addr, link int) bool {
 	return !g.exclusive || !to.IsMulticast() || to.Is4() || slices.ContainsFunc(*g.list.Load(), func(m udp.Membership) bool {
 		return m.Interface == link && m.Group == to.WithZone("")
 	})
+}
+
+// onRings reports whether the rings carry the endpoint's groups.
+func (b *binding) onRings() bool { return b.opts.SoleMember && b.groups.exclusive }
+
+// addGroups adds to t the groups on link that the rings carry and the socket would hear.
+func (b *binding) addGroups(t *fastpath.Target, link int) {
+	local, peer := b.Addrs()
+	bound := local.Addr().WithZone("")
+	if !b.onRings() || peer.IsValid() && !bound.IsMulticast() {
+		return
+	}
+	t.Sources = map[netip.AddrPort][]netip.Addr{}
+	for _, m := range *b.groups.list.Load() {
+		if m.Interface != link || !bound.IsUnspecified() && bound != m.Group {
+			continue
+		}
+		group := netip.AddrPortFrom(m.Group, local.Port())
+		if !slices.Contains(t.Locals, group) {
+			t.Locals = append(t.Locals, group)
+		}
+		if m.Source.IsValid() {
+			t.Sources[group] = append(t.Sources[group], m.Source)
+		}
+	}
 }
 
 func (c *Conn) SetMembership(group, source netip.Addr, iface string, member bool) error {

@@ -35,6 +35,7 @@ func (c *Conn) File() (file *os.File, err error) {
 		if err != nil {
 			return adviseOnDescriptors(os.NewSyscallError("fcntl", err))
 		}
+		c.socket.Offer()
 		local, _ := c.Addrs()
 		file = os.NewFile(uintptr(duplicate), "udp:"+local.String())
 		return nil
@@ -48,6 +49,7 @@ func (c *Conn) CloseRead() error {
 	}
 	if !c.socketShared.Swap(true) {
 		c.stopICMP()
+		c.socket.LeaveToSuccessor()
 		c.selector.stopReceiving()
 		c.receiver.end(io.EOF)
 	}

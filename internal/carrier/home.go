@@ -15,7 +15,7 @@ import (
 
 var (
 	errLocalPeer = advice.Add(syscall.EOPNOTSUPP, "the peer is this host, which AF_XDP cannot reach: use PathAuto or PathKernel")
-	errGroupPeer = advice.Add(syscall.EOPNOTSUPP, "the peer is a group, and the kernel carries multicast")
+	errGroupPeer = advice.Add(syscall.EOPNOTSUPP, "the peer is a group, and the kernel carries multicast unless Config.SoleMember is set")
 )
 
 // chooseHome finds the interface of the endpoint's ordinary traffic: that of
@@ -23,7 +23,7 @@ var (
 // With RequireXDP the first choice stands.
 func (s *selector) chooseHome() {
 	var link *host.Link
-	if s.home != nil && (s.b.named != nil || s.b.opts.RequireXDP) {
+	if s.home != nil && (s.b.named.Load() != nil || s.b.opts.RequireXDP && !s.home.gone) {
 		if s.home.held != nil || s.home.gone {
 			return
 		}
@@ -60,7 +60,7 @@ func (s *selector) findHome(fixed *host.Link) (*host.Link, error) {
 		if link == nil {
 			return nil, advice.Add(syscall.ENODEV, "the route's interface is gone")
 		}
-		return link, cmp.Or(offLink(s.b.host, link, &path), s.addressObstacle(link))
+		return link, cmp.Or(offLink(s.b, link, &path), s.addressObstacle(link))
 	case link == nil:
 		link = s.owner(addr)
 	}
@@ -74,7 +74,7 @@ func (s *selector) findHome(fixed *host.Link) (*host.Link, error) {
 }
 
 // offLink returns why path does not lead to one other host through link.
-func offLink(h *host.Host, link *host.Link, path *connect.Path) error {
+func offLink(b *binding, link *host.Link, path *connect.Path) error {
 	switch {
 	case path.Err != nil:
 		return path.Err
@@ -82,8 +82,8 @@ func offLink(h *host.Host, link *host.Link, path *connect.Path) error {
 		return errLocalPeer
 	case path.Interface != link.Index:
 		return advice.Add(syscall.ENETUNREACH, fmt.Sprintf("the route to %v leaves through %s, not %s: change Config.Interface or the route",
-			path.Peer.Addr(), h.LinkName(path.Interface), link.Name))
-	case path.Peer.Addr().IsMulticast():
+			path.Peer.Addr(), b.host.LinkName(path.Interface), link.Name))
+	case path.Peer.Addr().IsMulticast() && !b.opts.SoleMember:
 		return errGroupPeer
 	}
 	return nil
@@ -93,8 +93,8 @@ func offLink(h *host.Host, link *host.Link, path *connect.Path) error {
 // which may be nil.
 func (s *selector) addressObstacle(link *host.Link) error {
 	switch a := s.b.addrs.Load(); {
-	case a.local.Addr().IsMulticast():
-		return advice.Add(syscall.EOPNOTSUPP, "the kernel carries multicast: use PathAuto or PathKernel")
+	case a.local.Addr().IsMulticast() && !s.b.onRings():
+		return advice.Add(syscall.EOPNOTSUPP, "the kernel carries multicast: set Config.SoleMember, or use PathAuto or PathKernel")
 	case a.local.Addr().IsLoopback():
 		return advice.Add(syscall.EOPNOTSUPP, "AF_XDP does not run on loopback addresses: use PathAuto or PathKernel")
 	case link != nil && a.scope != 0 && a.scope != link.Index:
@@ -106,8 +106,8 @@ func (s *selector) addressObstacle(link *host.Link) error {
 // owner returns the interface that has addr, or nil. Of several it prefers the home.
 func (s *selector) owner(addr netip.Addr) (link *host.Link) {
 	indexes := s.own.Links[addr]
-	if scope := s.b.addrs.Load().scope; scope != 0 {
-		indexes = []int{scope}
+	if only := cmp.Or(s.b.addrs.Load().scope, s.out.settings.Load().Device); only != 0 {
+		indexes = []int{only}
 	}
 	for _, index := range indexes {
 		if link == nil || s.home != nil && s.home.link.Index == index {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/xdpfab/xdpfab/connect"
@@ -56,11 +57,14 @@ func (s *selector) describe(c *candidate, path *connect.Path) Info {
 	case s.b.opts.KernelOnly:
 		info.Reason = "Config.Path is PathKernel"
 		return info
+	case c != nil && !c.gone && (c.held != nil || c != s.home || why == nil) && s.bar(c) != nil:
+		why = s.bar(c)
 	case c != nil && c.held != nil:
 		a := c.held
-		if info.Reason = oneLine(a.obstacle(s.b, s.out, path, s.deaf)); info.Reason == "" {
-			info.XDP, info.Native, info.ZeroCopy, info.Queues = true, a.lease.Native, a.lease.ZeroCopy, len(a.rx)
-			info.Reason = oneLine(a.lease.Shortcoming())
+		_, peer := s.b.Addrs()
+		if info.Reason = oneLine(cmp.Or(a.obstacle(s.b, s.out, path, s.deaf), s.wall.obstacle(peer.IsValid()))); info.Reason == "" {
+			info.XDP, info.Native, info.ZeroCopy, info.Queues = true, a.lease.Native, a.lease.ZeroCopy, a.lease.Queues()
+			info.Reason = oneLine(s.remarks(a))
 		}
 		return info
 	case c != nil && (c != s.home || why == nil || c.lasting):
@@ -70,6 +74,15 @@ func (s *selector) describe(c *candidate, path *connect.Path) Info {
 		info.Reason = oneLine(adviseOnDescriptors(why).Error())
 	}
 	return info
+}
+
+// remarks say why an attachment that works has less than the best mode.
+func (s *selector) remarks(a *attachment) string {
+	list := []string{s.wall.remark(s.b.opts.Obey), a.lease.Shortcoming()}
+	if a.lease.Queues() == 0 {
+		list = append(list, "the port has more endpoints than the interface has queues, and this one gets none: see `ethtool -L`")
+	}
+	return strings.Join(slices.DeleteFunc(list, func(text string) bool { return text == "" }), "; ")
 }
 
 func oneLine(text string) string {

@@ -4,21 +4,22 @@ package carrier
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"net"
-	"net/netip"
 	"slices"
 	"syscall"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
-	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 // review holds the attachments against the host as it is now. It and all else in
 // this file run in the selector's goroutine.
 func (s *selector) review() {
+	s.out.q.Lock()
+	s.out.noteOutages()
+	s.out.q.Unlock()
+	s.followFirewall()
 	if s.noteLosses(); s.ended != nil || s.life.Err() != nil {
 		return
 	}
@@ -31,7 +32,7 @@ func (s *selector) review() {
 		switch {
 		case c.held != nil:
 			s.maintain(c)
-		case s.wants(c) && (time.Now().After(c.retryAt) || s.b.host.Current(c.link) != c.failedOn):
+		case s.wants(c) && (time.Now().After(c.retryAt) || s.b.host.Current(c.link) != c.failedOn) && !s.stillTaken(c):
 			_ = s.attach(s.life, c, c.failure) // which notes its failure in c
 		}
 	}
@@ -64,6 +65,12 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 		s.update(func() { c.failure, c.retryAt = err, time.Time{} })
 		return err
 	}
+	if err := s.inspect(c); err != nil {
+		return err
+	}
+	if isTaken(after) {
+		after = nil // nothing but another try tells that it is free
+	}
 	lease, err := fastpath.Acquire(ctx, fastpath.Request{
 		Host: s.b.host, Link: link, NoZeroCopy: o.NoZeroCopy, TrustZeroCopy: o.TrustZeroCopy,
 		Queues: o.Queues, RxRing: o.RxRing, TxRing: o.TxRing, Endpoints: o.Endpoints, After: after,
@@ -75,10 +82,32 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 	if err != nil && ctx.Err() == nil {
 		s.update(func() {
 			c.failure, c.failedOn, c.retryAt = err, link, time.Now().Add(retryInterval)
-			c.lasting = c.lasting || !fastpath.MayHeal(err)
+			if isTaken(err) && (o.Adopt != nil || s.b.shared != nil) {
+				// Without Pin, a try that fails although no program is there may have reset the link.
+				if c.patience = max(2*c.patience, firstPatience); o.Pin != "" {
+					c.patience = min(c.patience, lookPause)
+				}
+				c.retryAt = time.Now().Add(c.patience)
+			} else {
+				c.lasting = c.lasting || !fastpath.MayHeal(err)
+			}
 		})
 	}
 	return err
+}
+
+// A successor looks every lookPause whether the interface is free.
+const firstPatience, lookPause = 20 * time.Millisecond, 100 * time.Millisecond
+
+func isTaken(err error) bool { return errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EEXIST) }
+
+// stillTaken spares a successor the cost of a try while another process's program is there.
+func (s *selector) stillTaken(c *candidate) bool {
+	if !isTaken(c.failure) || s.b.opts.Pin != "" || !fastpath.Occupied(s.life, s.b.host, c.link) {
+		return false
+	}
+	s.update(func() { c.retryAt, c.patience = time.Now().Add(lookPause), 0 })
+	return true
 }
 
 // install starts reading before it starts steering, and releases a after a failure.
@@ -91,7 +120,10 @@ func (s *selector) install(ctx context.Context, c *candidate, a *attachment) (er
 			err = a.readRings(s.in)
 		}
 		if err == nil {
-			err = a.steer(s.b, s.own)
+			err = s.bar(c)
+		}
+		if err == nil {
+			err = a.steer(s.b, s.own, s.wall.gate != nil)
 		}
 		if err != nil {
 			return
@@ -113,85 +145,29 @@ func (s *selector) install(ctx context.Context, c *candidate, a *attachment) (er
 // maintain follows new queues, addresses and MACs.
 func (s *selector) maintain(c *candidate) {
 	a := c.held
+	_ = s.inspect(c) // steer heeds what it finds
 	failure := a.lease.TakeUpQueues()
 	s.update(func() {
 		if s.last != nil || s.deaf {
 			return
 		}
 		c.retryAt = time.Time{}
-		if err, steerErr := a.readRings(s.in), a.steer(s.b, s.own); failure != nil || err != nil || steerErr != nil {
-			c.retryAt = time.Now()
+		if err, steerErr := a.readRings(s.in), s.steer(c); failure != nil || err != nil || steerErr != nil {
+			c.retryAt = time.Now().Add(retryInterval)
 		}
 	})
 }
 
-// noteLosses retires the attachments whose interface or program is gone.
-func (s *selector) noteLosses() {
-	for _, c := range slices.Clone(s.candidates) {
-		link := s.b.host.Current(c.link)
-		switch {
-		case c.gone:
-			if successor, err := s.b.host.LinkByName(c.name); err == nil && s.candidateOn(successor) == nil {
-				s.update(func() { *c = candidate{link: successor, name: c.name} })
-			}
-		case link.Life.Ended.Load():
-			s.loseLink(c)
-		case c.held != nil && c.held.lease.Detached():
-			s.retire(c, errDetached(link))
-			s.update(func() { c.lasting = true })
-		}
+// steer brings c's attachment in line with the socket and the firewall. It needs s.mu.
+func (s *selector) steer(c *candidate) error {
+	a := c.held
+	if barred := s.bar(c) != nil; barred != a.barred {
+		a.barred = barred
+		s.out.useRing(a.link, !barred)
 	}
-}
-
-// loseLink goes on if the endpoint makes sense without c's interface, and fails it
-// for good if not.
-func (s *selector) loseLink(c *candidate) {
-	why := errGone(c.link)
-	err := advice.Add(syscall.ENODEV, why.Error()+": open a new endpoint")
-	if s.ended == nil && !s.outlives(c) {
-		s.update(func() { s.ended = err })
-		s.out.end(err)
-		for _, other := range s.candidates {
-			s.retire(other, why)
-		}
-		s.in.end(err)
-		s.cancel()
+	if a.barred {
+		a.unsteer()
+		return nil
 	}
-	s.retire(c, why)
-	s.update(func() {
-		if c.gone, c.failure = true, why; c.name == "" {
-			s.candidates = slices.DeleteFunc(s.candidates, func(other *candidate) bool { return other == c })
-		}
-		if c == s.home {
-			s.obstacle = why
-		}
-	})
-}
-
-// outlives reports whether the endpoint has a use without c's interface.
-func (s *selector) outlives(c *candidate) bool {
-	a := s.b.addrs.Load()
-	route, _ := s.b.host.Route(host.Flow{Dst: netip.AddrPortFrom(a.local.Addr().WithZone(""), 0), Link: a.scope})
-	if a.scope == c.link.Index || !a.local.Addr().IsUnspecified() && route.Kind != syscall.RTN_LOCAL {
-		return false
-	}
-	return s.b.named == nil || slices.ContainsFunc(s.candidates, func(other *candidate) bool { return !other.link.Life.Ended.Load() })
-}
-
-// retire moves c's traffic to the companion. What is queued still leaves, and what
-// is unread is still read.
-func (s *selector) retire(c *candidate, why error) {
-	var a *attachment
-	s.update(func() {
-		if c.held != nil && s.last == nil {
-			a, c.held, c.failure = c.held, nil, why
-			a.unsteer()
-		}
-	})
-	if a == nil {
-		return
-	}
-	s.out.removeRing(a.link, fmt.Errorf("%w: %w", syscall.ENODEV, why))
-	a.lease.Quiesce()
-	a.release(s.in, true)
+	return a.steer(s.b, s.own, s.wall.gate != nil)
 }

@@ -3,11 +3,11 @@
 package carrier
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -40,6 +40,7 @@ type selector struct {
 	home       *candidate // where the endpoint's ordinary traffic goes, or nil
 	obstacle   error      // why there is no home, or no use in attaching there
 	own        *host.Addresses
+	wall       firewall
 	ended      error // why the endpoint has failed for good
 
 	// mu guards these.
@@ -54,19 +55,22 @@ type candidate struct {
 	link *host.Link
 	name string // what the program called it; empty if the route or an address chose it
 	held *attachment
+	// shaping says why tc rules out the rings there, for an endpoint that obeys.
+	shaping string
 
-	failure  error      // why held is nil
-	lasting  bool       // only Attach tries again
-	failedOn *host.Link // as it was then
-	retryAt  time.Time  // zero: with the next change
-	gone     bool       // link was deleted, and name has no successor yet
+	failure  error         // why held is nil
+	lasting  bool          // only Attach tries again
+	failedOn *host.Link    // as it was then
+	retryAt  time.Time     // zero: with the next change
+	patience time.Duration // of a successor that waits for the interface
+	gone     bool          // link was deleted, and name has no successor yet
 }
 
 func (s *selector) init(b *binding, out *sender, in *receiver) {
 	s.b, s.out, s.in, s.requests = b, out, in, make(chan func(), 1)
 	s.life, s.cancel = context.WithCancel(context.Background())
-	if b.named != nil {
-		s.home = &candidate{link: b.named, name: b.opts.Interface}
+	if link := b.named.Load(); link != nil {
+		s.home = &candidate{link: link, name: b.opts.Interface}
 		s.candidates = []*candidate{s.home}
 	}
 }
@@ -102,7 +106,7 @@ func (s *selector) startAside() {
 func (s *selector) openingError() error {
 	why := s.obstacle
 	if why == nil && s.home != nil {
-		why = s.home.failure
+		why = cmp.Or(s.home.failure, s.bar(s.home))
 	}
 	if s.b.opts.RequireXDP && !errors.Is(why, errGroupPeer) || errors.Is(why, fastpath.ErrTooLarge) {
 		return why
@@ -114,8 +118,8 @@ func (s *selector) follow(changed <-chan struct{}) {
 	defer s.b.host.Close()
 	for s.ended == nil {
 		var retry <-chan time.Time
-		if slices.ContainsFunc(s.candidates, s.awaitsRetry) {
-			retry = time.After(retryInterval)
+		if at := s.nextRetry(); !at.IsZero() {
+			retry = time.After(time.Until(at))
 		}
 		select {
 		case <-s.life.Done():
@@ -130,8 +134,16 @@ func (s *selector) follow(changed <-chan struct{}) {
 	}
 }
 
-func (s *selector) awaitsRetry(c *candidate) bool {
-	return !c.retryAt.IsZero() && (c.held != nil || s.wants(c))
+func (s *selector) nextRetry() (at time.Time) {
+	for _, c := range s.candidates {
+		if !c.retryAt.IsZero() && (c.held != nil || s.wants(c) && s.bar(c) == nil) && (at.IsZero() || c.retryAt.Before(at)) {
+			at = c.retryAt
+		}
+	}
+	if soonest := time.Now().Add(firstPatience); !at.IsZero() && at.Before(soonest) {
+		return soonest
+	}
+	return at
 }
 
 // Attach gives the endpoint the fast path on one more interface.
@@ -214,12 +226,13 @@ func (s *selector) update(change func()) {
 	s.changed.Notify()
 }
 
-// readdress follows a Connect. Once it returns, the rings take in nothing from others.
+// readdress follows a change of the socket: its peer, its groups or its options. Once
+// it returns, the rings take in nothing that the socket would not.
 func (s *selector) readdress() {
 	s.update(func() {
 		for _, c := range s.candidates {
 			if c.held != nil && s.last == nil && !s.deaf {
-				_ = c.held.steer(s.b, s.own) // what is not steered reaches the socket
+				_ = s.steer(c) // what is not steered reaches the socket
 			}
 		}
 	})
@@ -254,6 +267,7 @@ func (s *selector) stopReceiving() {
 func (s *selector) stop() (held []*attachment) {
 	s.update(func() {
 		s.last = new(s.info())
+		s.wall.close()
 		for _, c := range s.candidates {
 			if c.held != nil {
 				c.held.unsteer()

@@ -2,33 +2,49 @@
 
 package carrier
 
-import "github.com/xdpfab/xdpfab/connect"
+import (
+	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/host"
+)
 
 // describe returns what a connect.Table has to know of the socket.
 func (s *sender) describe() connect.Config {
 	set := s.settings.Load()
 	return connect.Config{
 		Local: s.b.addrs.Load().local, Interface: s.b.namedIndex(), Mark: set.Mark, TOS: set.TOS,
-		TTL4: set.TTL4, TTL6: set.TTL6, FixedTTL: s.b.opts.TTL != 0,
+		TTL4: set.TTL4, TTL6: set.TTL6, FixedTTL: true, FlowLabels: set.FlowLabels,
+		Groups: s.b.opts.SoleMember, GroupTTL4: set.GroupTTL4, GroupTTL6: set.GroupTTL6,
 	}
 }
 
-// readSettings follows a change of the socket's options, or of the host's defaults for them.
+// readSettings follows a change of what describe is made from.
 func (s *sender) readSettings() {
 	s.q.Lock()
 	defer s.q.Unlock()
 	if s.table == nil {
 		return
 	}
-	if now := s.b.socket.ReadSettings(); now != *s.settings.Load() {
-		s.settings.Store(&now)
-		s.table.Reset(s.describe())
+	s.settings.Store(new(s.b.socket.ReadSettings()))
+	s.table.Reset(s.describe())
+	s.direct = -1
+}
+
+// useRing says whether datagrams that are routed through link take its ring.
+func (s *sender) useRing(link *host.Link, use bool) {
+	s.q.Lock()
+	defer s.q.Unlock()
+	if ring, ok := s.rings[link.Index]; ok && s.table != nil {
+		maxFrame := 0
+		if s.q.Flush(); use {
+			maxFrame = ring.lease.MaxFrame
+		}
+		s.table.AddFastPath(link.Index, maxFrame)
 		s.direct = -1
 	}
 }
 
 func (c *Conn) Control(fn func(fd uintptr)) error {
-	err := c.socket.Control(func(fd int) error { fn(uintptr(fd)); return nil })
+	err := c.socket.Lend(fn)
 	if err == nil && (c.opts.Obey || c.opts.Adopt != nil) {
 		c.readSettings()
 		c.selector.readdress()

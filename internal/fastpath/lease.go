@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/netip"
 	"os"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/batch"
-	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
 	"github.com/xdpfab/xdpfab/xdp"
 )
@@ -31,12 +29,16 @@ type Lease struct {
 	share  share
 	sender *reopener
 
+	// With a SharedSocket, another lease's base can stand for this one's too.
+	steeredAt, queues atomic.Int32
+	dealing           bool // its base has other leases' sockets; guarded by sharedPorts
+
 	sockets sync.Mutex // held while they are opened or closed
 	quiet   bool       // guarded by sockets: Quiesce has run
 
 	mu       sync.Mutex
 	rx       []*Receiver // one for each queue
-	rules    []bpf.Rule
+	steering steering
 	dropped  uint64 // as last read
 	released bool
 }
@@ -143,41 +145,6 @@ func (l *Lease) CheckAttached() {
 	if !l.quiet {
 		l.device.stillAttached()
 	}
-}
-
-// Target is the traffic that a lease asks for.
-type Target struct {
-	MAC    [6]byte
-	Locals []netip.AddrPort // an unspecified address stands for all of its family
-	Peer   netip.AddrPort   // zero: any
-	Queues int              // the first of RX, which somebody reads
-}
-
-// Steer makes the program send this lease t's traffic and nothing else. What it
-// fails to steer stays with the kernel.
-func (l *Lease) Steer(t Target) (err error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.released {
-		return os.ErrClosed
-	}
-	program := l.device.program
-	l.rules = slices.DeleteFunc(l.rules, func(r bpf.Rule) bool {
-		return !slices.Contains(t.Locals, r.Local) && program.Unsteer(r.Local, r.VLAN) == nil
-	})
-	maxFrame, _ := l.maxFrames(l.pool.plan.frameSize)
-	for _, local := range t.Locals {
-		rule := bpf.Rule{Local: local, Peer: t.Peer, MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame}
-		if slices.Contains(l.rules, rule) {
-			continue
-		}
-		if failure := program.Steer(rule); failure != nil {
-			err = cmp.Or(err, failure)
-			continue
-		}
-		l.rules = append(slices.DeleteFunc(l.rules, func(r bpf.Rule) bool { return r.Local == local }), rule)
-	}
-	return err
 }
 
 // Dropped counts the frames that found no room.

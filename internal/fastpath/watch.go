@@ -57,6 +57,7 @@ func (d *device) grow(refused int) int {
 	sizes := d.pool.plan
 	_ = d.host.Do(func() error {
 		driver := inspect(d.name())
+		d.pool.followRing(driver.RxRing)
 		if sizes.queues = min(driver.RX, d.stride, sizes.mostQueues); sizes.queues == refused {
 			return nil
 		}

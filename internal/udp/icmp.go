@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +26,7 @@ const witnessed = 128
 // WatchErrors reads the error queue from a goroutine of its own. It calls report
 // with each ICMP error, and left with the start of the frame of each Witness
 // datagram that a driver took. Call stop before Close; it waits for those calls.
-func (s *Socket) WatchErrors(zone Zoner, report func(ICMPError), left func(frame []byte)) (stop func(), err error) {
+func (s *Socket) WatchErrors(zone Zoner, report func(ICMPError), left func(frame []byte, at time.Time)) (stop func(), err error) {
 	set, err := epoll.New()
 	if err != nil {
 		return nil, err
@@ -51,7 +52,9 @@ func (s *Socket) WatchErrors(zone Zoner, report func(ICMPError), left func(frame
 				case unix.SO_EE_ORIGIN_ICMP, unix.SO_EE_ORIGIN_ICMP6:
 					report(ICMPError{p.addr(zone), e.Errno, hard(e)})
 				case unix.SO_EE_ORIGIN_TIMESTAMPING:
-					left(frame[:headers[0].n])
+					var stamp cmsg.Received
+					stamp.Parse(p.received(&headers[0]))
+					left(frame[:headers[0].n], time.Unix(0, stamp.Time))
 				}
 			}
 			return false

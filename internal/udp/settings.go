@@ -12,11 +12,10 @@ import (
 type Settings struct {
 	Mark                 uint32
 	TOS                  uint8
-	TTL4, TTL6           uint8
+	TTL4, TTL6           uint8 // 0 while it follows the host
 	GroupTTL4, GroupTTL6 uint8
 	FlowLabels           bool // IPv6 datagrams get one
-	ReusePort            bool
-	Device               int // the only interface that it hears, or 0
+	Device               int  // the only interface that it hears, or 0
 	// Foreign names an option that frames built elsewhere would not honour, or is "".
 	Foreign string
 }
@@ -62,16 +61,44 @@ func (s *Socket) length(level, name int, size uint32) (uint32, unix.Errno) {
 	return size, errno
 }
 
+func (s *Socket) hopLimits() (v4, v6 uint8) {
+	return uint8(s.option(unix.SOL_IP, unix.IP_TTL)), uint8(s.option(unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS))
+}
+
+// noteHopLimits takes those that differ from the given ones as set: the kernel
+// answers with its default for one that is not.
+func (s *Socket) noteHopLimits(old4, old6 uint8) {
+	s.ttlMu.Lock()
+	defer s.ttlMu.Unlock()
+	v4, v6 := s.hopLimits()
+	if v4 != old4 {
+		s.ttl4 = v4
+	}
+	if v6 != old6 {
+		s.ttl6 = v6
+	}
+}
+
+// Lend is Control for a function that may set any option.
+func (s *Socket) Lend(fn func(fd uintptr)) error {
+	return s.Control(func(fd int) error {
+		defer s.noteHopLimits(s.hopLimits())
+		fn(uintptr(fd))
+		return nil
+	})
+}
+
 // ReadSettings has the same one user as Send, which it tells of the TOS.
 func (s *Socket) ReadSettings() Settings {
+	s.ttlMu.Lock()
+	defer s.ttlMu.Unlock()
 	v4 := func(name int) uint8 { return uint8(s.option(unix.SOL_IP, name)) }
 	v6 := func(name int) uint8 { return uint8(s.option(unix.SOL_IPV6, name)) }
 	set := Settings{
 		Mark: uint32(s.option(unix.SOL_SOCKET, unix.SO_MARK)), TOS: v4(unix.IP_TOS),
-		TTL4: v4(unix.IP_TTL), TTL6: v6(unix.IPV6_UNICAST_HOPS),
+		TTL4: s.ttl4, TTL6: s.ttl6,
 		GroupTTL4: v4(unix.IP_MULTICAST_TTL), GroupTTL6: v6(unix.IPV6_MULTICAST_HOPS),
 		FlowLabels: v6(unix.IPV6_AUTOFLOWLABEL) != 0,
-		ReusePort:  s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
 		Device:     s.option(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX),
 		Foreign:    s.foreignOption(),
 	}

@@ -29,6 +29,7 @@ func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
 	s.peer, _ = s.Peer()
 	s.inherited = uint64(s.memory()[unix.SK_MEMINFO_DROPS])
 	if err = s.checkAdoptable(local.Port()); err == nil {
+		_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) // see offered
 		err = s.configure(o, false)
 	}
 	if err != nil {
@@ -38,6 +39,7 @@ func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
 	return s, nil
 }
 
+// checkAdoptable also learns, from a new socket, which hop limits were set.
 func (s *Socket) checkAdoptable(port uint16) error {
 	if s.option(unix.SOL_SOCKET, unix.SO_PROTOCOL) != unix.IPPROTO_UDP {
 		return advice.Add(unix.EPROTONOSUPPORT, "the socket is no UDP socket: pass one that is")
@@ -45,11 +47,12 @@ func (s *Socket) checkAdoptable(port uint16) error {
 	if port == 0 {
 		return advice.Add(unix.EINVAL, "the socket has no port: bind it first")
 	}
-	here, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	here, err := unix.Socket(s.option(unix.SOL_SOCKET, unix.SO_DOMAIN), unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("socket", err)
 	}
 	defer unix.Close(here)
+	s.noteHopLimits((&Socket{fd: here}).hopLimits())
 	ours, _ := unix.GetsockoptUint64(here, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 	if theirs, _ := unix.GetsockoptUint64(s.fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE); ours != theirs {
 		return advice.Add(unix.EXDEV, "the socket is of another network namespace: call Adopt from a thread in that one")
@@ -70,4 +73,42 @@ func (s *Socket) StopMerging(drain func()) {
 		}
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1)
 	}
+}
+
+// Choose gives the socket's SO_REUSEPORT group a program that returns the number of
+// the socket for each datagram. With nil the kernel chooses by its hash again. So it
+// does if the program is refused.
+func (s *Socket) Choose(program []unix.SockFilter) {
+	_ = s.Control(func(fd int) error {
+		if program != nil && unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]}) == nil {
+			return nil
+		}
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_REUSEPORT_BPF, 0)
+	})
+}
+
+// ReusesPort reports whether SO_REUSEPORT is set.
+func (s *Socket) ReusesPort() bool { return s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0 }
+
+// A socket on its way to a successor has an SO_RCVLOWAT of offered, which UDP does
+// not use, until Adopt resets it. That tells whether the successor is an endpoint.
+const offered = 2
+
+// Offer precedes the passing on of a duplicate.
+func (s *Socket) Offer() {
+	s.offered.Store(true)
+	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, offered)
+}
+
+// LeaveToSuccessor turns the error queue off unless an endpoint has adopted the socket.
+// A plain reader would get every peer's ICMP errors, and never empty the queue.
+func (s *Socket) LeaveToSuccessor() {
+	_ = s.Control(func(fd int) error {
+		if s.offered.Swap(false) && s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) == offered {
+			_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, 0)
+			_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 0)
+			s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
+		}
+		return nil
+	})
 }

@@ -27,6 +27,7 @@ type Options struct {
 	Multicast int            // the interface to send to groups on, or 0
 	Device    int            // the only interface to hear, or 0
 	OwnGroups bool           // hear only the groups that this socket has joined
+	NoLoop    bool           // this host gets no copy of what is sent to a group
 	Shared    bool           // SO_REUSEADDR
 	ReusePort bool
 
@@ -45,6 +46,10 @@ type Socket struct {
 	// inherited is what the socket had dropped before Adopt.
 	inherited uint64
 
+	ttlMu      sync.Mutex
+	ttl4, ttl6 uint8 // as set, or 0
+
+	offered    atomic.Bool   // to a successor
 	errorsRead atomic.Uint64 // entries of the error queue
 
 	v4, v6     bool // the families that it carries
@@ -79,6 +84,9 @@ func Open(o Options) (*Socket, error) {
 
 // configure leaves a socket that is not fresh as it is, where o asks for nothing.
 func (s *Socket) configure(o Options, fresh bool) (err error) {
+	if o.TTL != 0 {
+		s.ttl4, s.ttl6 = o.TTL, o.TTL
+	}
 	set := func(when bool, level, name, value int) {
 		if when && err == nil {
 			err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, level, name, value))
@@ -101,6 +109,7 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 		{true, unix.IP_RECVERR, unix.IPV6_RECVERR, 1},
 		{true, unix.IP_RECVTOS, unix.IPV6_RECVTCLASS, 1},
 		{s.wildcard, unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1},
+		{o.NoLoop, unix.IP_MULTICAST_LOOP, unix.IPV6_MULTICAST_LOOP, 0},
 		{o.OwnGroups, unix.IP_MULTICAST_ALL, unix.IPV6_MULTICAST_ALL, 0},
 		{o.TOS != 0, unix.IP_TOS, unix.IPV6_TCLASS, int(o.TOS)},
 		{o.TTL != 0, unix.IP_TTL, unix.IPV6_UNICAST_HOPS, int(o.TTL)},
@@ -208,6 +217,7 @@ func (s *Socket) Dropped() uint64 {
 
 // Close frees the port. It is called once.
 func (s *Socket) Close() {
+	s.LeaveToSuccessor()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.drops = uint64(s.memory()[unix.SK_MEMINFO_DROPS]) - s.inherited

@@ -1,0 +1,37 @@
+//go:build linux
+
+package carrier
+
+import (
+	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/admission"
+	"github.com/xdpfab/xdpfab/internal/host/netfilter"
+)
+
+// setGate follows a change of the ruleset. gate may be nil.
+func (s *sender) setGate(gate *admission.Gate, state netfilter.State) {
+	s.q.Lock()
+	defer s.q.Unlock()
+	// What the socket carries meets the rules that the rings bypass.
+	s.gate, s.direct, s.runsAllowed = nil, -1, !s.b.opts.RequireXDP && !s.b.opts.BusyPoll && (s.b.opts.Obey || state.Ruleset == "")
+	if gate != nil {
+		s.gate = &flowGate{Gate: gate, shut: state.Reroutes}
+	}
+}
+
+// flowGate is an admission.Gate as a sendGate.
+type flowGate struct {
+	*admission.Gate
+	shut  bool // no flow is to be sent on a ring
+	frame [128]byte
+}
+
+func flowOf(path *connect.Path) admission.Flow {
+	return admission.Flow{Link: path.Interface, Local: path.From(), Peer: withoutZone(path.Peer)}
+}
+
+func (g *flowGate) admitted(path *connect.Path) bool { return g.Admitted(flowOf(path)) }
+
+func (g *flowGate) attempt(path *connect.Path) bool {
+	return !g.shut && g.Attempt(flowOf(path), func() []byte { return g.frame[:path.Put(g.frame[:], nil, 0)] })
+}

@@ -1,0 +1,151 @@
+package fastpath
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/bpf"
+)
+
+// wanted returns the members that ask for each rule, by slot. A rule without members
+// leaves a socket's traffic to the kernel, where another's rule would take it.
+func (p *sharedPort) wanted() map[ruleKey][]member {
+	want, links := map[ruleKey][]member{}, map[ruleKey]bool{}
+	for _, group := range p.groups {
+		for _, s := range group {
+			for _, m := range s.members {
+				for _, r := range m.rules {
+					key := ruleKey{m.lease.device, r.VLAN, r.Local, r.Peer}
+					want[key], links[ruleKey{device: key.device, vlan: key.vlan}] = append(want[key], m), true
+				}
+			}
+		}
+	}
+	for _, members := range want {
+		slices.SortFunc(members, func(a, b member) int { return a.lease.share.slot - b.lease.share.slot })
+	}
+	for key := range links {
+		for _, group := range p.groups {
+			for _, s := range group {
+				key.local, key.peer = withoutZone(s.local), withoutZone(s.peer)
+				if _, ok := want[key]; !ok && (key.local.Addr().IsGlobalUnicast() || key.local.Addr().IsLinkLocalUnicast()) {
+					want[key] = nil
+				}
+			}
+		}
+	}
+	return want
+}
+
+func withoutZone(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().WithZone(""), a.Port())
+}
+
+// reconcile makes the programs, and the kernel's choice of a socket, what the
+// port's sockets want.
+func (p *sharedPort) reconcile() (err error) {
+	want := p.wanted()
+	dealt := map[netip.AddrPort][][]member{}
+	for key, members := range want {
+		rule := bpf.Rule{Local: key.local, Peer: key.peer, VLAN: key.vlan, MaxFrame: 1}
+		if len(members) > 0 {
+			var failure error
+			if rule, failure = deal(key, members); failure != nil {
+				err, rule.Queues = failure, 0
+			}
+		}
+		if rule.Shared = true; p.installed[key] != rule {
+			failure := key.device.program.Steer(rule)
+			if err = cmp.Or(err, failure); failure == nil {
+				p.installed[key] = rule
+			}
+		}
+		if len(members) > 1 && key.local == members[0].rules[0].Local && !key.peer.IsValid() {
+			bound := members[0].socket.bound
+			dealt[bound] = append(dealt[bound], members)
+		}
+	}
+	for key, rule := range p.installed {
+		if _, ok := want[key]; !ok {
+			_ = key.device.program.Remove(rule)
+			delete(p.installed, key)
+		}
+	}
+	for bound, group := range p.groups {
+		if program := chooser(group, dealt[bound]); !slices.Equal(program, p.choices[bound]) {
+			p.choices[bound] = program
+			group[0].choose(program)
+		}
+	}
+	return err
+}
+
+// deal gives queue q to member q modulo their number, at the first member's base.
+func deal(key ruleKey, members []member) (bpf.Rule, error) {
+	first := members[0]
+	rule := first.rules[slices.IndexFunc(first.rules, func(r bpf.Rule) bool { return r.Local == key.local })]
+	for _, m := range members {
+		other := m.rules[0]
+		rule.Queues, rule.Gated, rule.Stamp = min(rule.Queues, other.Queues), rule.Gated || other.Gated, rule.Stamp || other.Stamp
+	}
+	for i, m := range members {
+		m.lease.steeredAt.Store(int32(rule.Base))
+		m.lease.queues.Store(int32((rule.Queues + len(members) - 1 - i) / len(members)))
+	}
+	if len(members) == 1 && !first.lease.dealing {
+		return rule, nil
+	}
+	first.lease.dealing = len(members) > 1
+	for q := range first.fds {
+		fd := first.fds[q]
+		if q < rule.Queues {
+			fd = members[q%len(members)].fds[q]
+		}
+		if err := key.device.program.Register(rule.Base+q, fd); err != nil {
+			return rule, err
+		}
+	}
+	return rule, nil
+}
+
+// chooser returns a classic BPF program that gives a datagram to the socket whose
+// endpoint has its queue, so that a flow keeps its endpoint when the kernel carries
+// it. dealt has the members on each interface.
+func chooser(group []*SharedSocket, dealt [][]member) (program []unix.SockFilter) {
+	const (
+		load, equal, give    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
+		alu                  = unix.BPF_ALU
+		ancillary            = 1<<32 - 0x1000 // SKF_AD_OFF
+		ifindex, queue, hash = ancillary + 8, ancillary + 24, ancillary + 32
+		byHash               = 1<<32 - 1 // out of range
+	)
+	slices.SortFunc(dealt, func(a, b []member) int { return a[0].lease.TX.Interface - b[0].lease.TX.Interface })
+	for _, members := range dealt {
+		n, first := uint32(len(members)), members[0].lease
+		// A driver records the queue plus one. A veth records none, but a kernel at its
+		// other end has chosen the queue by scaling the packet's hash.
+		block := []unix.SockFilter{{Code: load, K: queue}, {Code: alu | unix.BPF_ADD, K: n - 1}}
+		if first.device.link.Kind == "veth" {
+			block = []unix.SockFilter{
+				{Code: load, K: hash}, {Code: alu | unix.BPF_RSH, K: 16},
+				{Code: alu | unix.BPF_MUL, K: uint32(len(members[0].fds))}, {Code: alu | unix.BPF_RSH, K: 16},
+			}
+		}
+		block = append(block, unix.SockFilter{Code: alu | unix.BPF_MOD, K: n})
+		for i, m := range members {
+			block = append(block, unix.SockFilter{Code: equal, K: uint32(i), Jf: 1}, unix.SockFilter{Code: give, K: uint32(slices.Index(group, m.socket))})
+		}
+		block = append(block, unix.SockFilter{Code: give, K: byHash})
+		program = append(program,
+			unix.SockFilter{Code: load, K: ifindex}, unix.SockFilter{Code: equal, K: uint32(first.TX.Interface), Jt: 1},
+			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(block))})
+		program = append(program, block...)
+	}
+	if program == nil {
+		return nil
+	}
+	return append(program, unix.SockFilter{Code: give, K: byHash})
+}
