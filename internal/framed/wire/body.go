@@ -85,8 +85,12 @@ func (r Run) Message(body []byte, i int) []byte {
 // they are well-formed, and fill body exactly or, if it is padded, up to padMark.
 func countEntries(body []byte, padded bool) (n, end int) {
 	for end+EntrySize <= len(body) && body[end] < padMark {
-		r := NextRun(Packed, body[end:], len(body))
-		n, end = n+r.Count, end+r.Count*r.Stride
+		// As in NextRun, equal entries are passed at a fixed stride.
+		first := binary.BigEndian.Uint16(body[end:])
+		stride := EntrySize + int(first&MaxEntry)
+		for n, end = n+1, end+stride; end+EntrySize <= len(body) && binary.BigEndian.Uint16(body[end:]) == first; {
+			n, end = n+1, end+stride
+		}
 	}
 	if padded && end < len(body) && body[end] >= padMark || !padded && end == len(body) {
 		return n, end

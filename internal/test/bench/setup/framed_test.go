@@ -103,6 +103,8 @@ func rivals(b *testing.B, names [2]string, rate [2]func() float64) float64 {
 	b.ReportMetric(median(rates[0]), names[0]+"-msgs/s")
 	b.ReportMetric(median(rates[1]), names[1]+"-msgs/s")
 	b.ReportMetric(median(ratios), names[1]+"/"+names[0])
+	b.Logf("%s: %.0f/s, %s: %.0f/s, ratios from %.2f to %.2f", // a benchmark that fails prints no metric
+		names[0], median(rates[0]), names[1], median(rates[1]), slices.Min(ratios), slices.Max(ratios))
 	return median(ratios)
 }
 
