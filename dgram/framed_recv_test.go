@@ -8,6 +8,8 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
+	"github.com/xdpfab/xdpfab/testenv"
 )
 
 // eachKind runs fn with a caller and a listening endpoint, and with a caller and an accepted one.
@@ -51,7 +53,7 @@ func TestFramedTryRecv(t *testing.T) {
 
 func TestFramedMessagesKeepTheirArrivalTime(t *testing.T) {
 	framedOnEachPath(t, func(l *framedLab) {
-		l.ca.Pack, l.cb.Timestamps, l.cb.Path = true, true, dgram.PathKernel
+		l.ca.Pack, l.cb.Timestamps = true, true
 		l.eachKind(func(a, b *dgram.Endpoint) {
 			before := time.Now()
 			_, _, err := a.SendBatch([][]byte{[]byte("one"), []byte("three")}, 0)
@@ -110,4 +112,28 @@ func TestFramedSmallMessagesFollowATinyMTU(t *testing.T) {
 		_, err := a.Send([]byte(text), dgram.More)
 		l.is("Send", err, syscall.EMSGSIZE)
 	})
+}
+
+func TestFramedPackedRunsLeaveTheRingsUnderPathAuto(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathAuto, dgram.PathKernel)
+	l.ca.Pack, l.ca.MaxDelay = true, -1
+	a, b := l.meet()
+	l.converse(a, b)
+	const each = 800
+	for _, c := range []struct {
+		flags  dgram.Flags
+		kernel bool
+	}{{0, true}, {0, true}, {dgram.TransmitComplete, false}} {
+		before := a.Stats().KernelSent
+		l.sendNumbered(a, each, func(uint64) dgram.Flags { return dgram.More | c.flags })
+		a.Flush()
+		if sent := dgramtest.Settled(t, a).KernelSent - before; (sent > each/2) != c.kernel || a.Info().Path != dgram.PathXDP {
+			t.Errorf("with flags %v the kernel carried %d of %d messages; %+v", c.flags, sent, each, a.Info())
+		}
+	}
+	l.ok(a.CloseWrite())
+	if got := l.readNumbered(b, func(uint64) {}); len(got) != 3*each {
+		t.Errorf("%d messages arrived", len(got))
+	}
 }

@@ -164,7 +164,7 @@ func (c *Conn) pull(who holder, how receiveFunc) (got, healthy bool) {
 	if err != nil {
 		// The session learns of ICMP errors from inner's reports, not from here.
 		errno, _ := errors.AsType[syscall.Errno](err)
-		healthy = errors.Is(err, os.ErrDeadlineExceeded) || isICMP(errno)
+		healthy = errors.Is(err, os.ErrDeadlineExceeded) || carrier.IsICMP(errno)
 		if errors.Is(err, syscall.ENODEV) {
 			c.sync()
 			c.s.LinkGone(err)

@@ -25,7 +25,7 @@ const (
 	batch    = 256 // messages, which fill about 26 packets
 	// The receiver answers once for each step of batches, and the sender is at most
 	// ahead answers ahead.
-	step, ahead = 4, 4
+	step, ahead = 8, 4
 )
 
 func main() {
