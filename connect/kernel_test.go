@@ -51,12 +51,12 @@ func (w *twin) sysctl(setting string) {
 	nettest.Check(w, w.pair.A.Host.Sysctl(strings.Replace(name, "IP", w.family.String(), 1), value))
 }
 
-// far returns the nth of 65,536 addresses that are not on the link.
+// far returns the nth address that is not on the link. IPv4 has 65,536 of them.
 func (w *twin) far(n int) netip.Addr {
 	if w.family == nettest.IPv4 {
 		return netip.AddrFrom4([4]byte{198, 19, byte(n >> 8), byte(n)})
 	}
-	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, 14: byte(n >> 8), 15: byte(n)})
+	return netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, 13: byte(n >> 16), 14: byte(n >> 8), 15: byte(n)})
 }
 
 // block returns the prefix of the 2^free addresses from far(n).

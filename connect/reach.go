@@ -48,13 +48,10 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 	if route.Kind != unix.RTN_UNICAST {
 		return true
 	}
-	dst, block := flow.Dst.Addr(), p.peers
-	hashesPorts := dst.Is4() && t.settings.HashPorts4 || dst.Is6() && t.settings.HashPorts6
-	customHash := dst.Is4() && t.settings.CustomHash4
-	// Each peer on an Ethernet link has a MAC of its own.
-	onLink := link.Ethernet && route.NextHop == dst
-	if len(t.cache.clock) >= crowd && !onLink && p.Scope == 0 && !p.NoCarrier && !dst.IsMulticast() {
-		block = t.host.Block(dst)
+	dst, block := flow.Dst.Addr(), t.block(p, route, link)
+	hashesPorts, customHash := t.settings.HashPorts6, false
+	if dst.Is4() {
+		hashesPorts, customHash = t.settings.HashPorts4, t.settings.CustomHash4
 	}
 	if block.IsSingleIP() && !hashesPorts && !customHash {
 		return true
@@ -82,4 +79,14 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 		t.host.Sync() // a rule that came meanwhile must not be taken to apply to all of the block
 	}
 	return true
+}
+
+// block returns the addresses that might share p, which is still for one of them.
+func (t *Table) block(p *Path, route host.Route, link *host.Link) netip.Prefix {
+	dst := p.peers.Addr()
+	ownMAC := link.Ethernet && route.NextHop == dst
+	if len(t.cache.clock) < crowd || ownMAC || p.Scope != 0 || p.NoCarrier || dst.IsMulticast() {
+		return p.peers
+	}
+	return t.host.Block(dst)
 }

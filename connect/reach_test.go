@@ -199,7 +199,7 @@ func BenchmarkPeers(b *testing.B) {
 			onLink, changes bool
 		}{
 			{name: "connected"}, {name: "1", peers: 1}, {name: "1000", peers: 1000}, {name: "1000-on-link", peers: 1000, onLink: true},
-			{name: "10000", peers: 10000}, {name: "10000-changes", peers: 10000, changes: true}, {name: "65536", peers: 65536},
+			{name: "10000", peers: 10000}, {name: "10000-changes", peers: 10000, changes: true}, {name: "1000000", peers: 1000000},
 		} {
 			b.Run(fmt.Sprint(family, "/", c.name), func(b *testing.B) {
 				w := newTwin(b, family, labelled, "route add default via GW1")
@@ -208,7 +208,7 @@ func BenchmarkPeers(b *testing.B) {
 				}
 				var peers []netip.AddrPort
 				for _, n := range rand.Perm(c.peers) {
-					if peers = append(peers, netip.AddrPortFrom(w.far(n), uint16(n|1))); c.onLink {
+					if peers = append(peers, netip.AddrPortFrom(w.far(n), uint16(n>>4|1))); c.onLink {
 						nettest.Check(b, w.pair.A.Host.Netlink().NeighAdd(&netlink.Neigh{
 							LinkIndex: w.pair.A.Index, IP: w.far(n).AsSlice(), State: netlink.NUD_PERMANENT, HardwareAddr: []byte{2, 0, 0, 0, 0, 9},
 						}))

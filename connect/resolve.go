@@ -98,35 +98,40 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	} else {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU6), link.MTU, 65535+40) - 48
 	}
-	if !t.setReach(p, flow, route, link) {
-		return nil
+	if t.setReach(p, flow, route, link) {
+		t.makeDirect(p, flow, route, link)
 	}
+	return nil
+}
+
+// makeDirect finds the next hop, and formats the header unless the kernel has to send.
+func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host.Link) {
+	dst := flow.Dst.Addr()
 	var mac [6]byte
 	ttl := t.ttl(route, link)
 	switch {
 	case p.NoCarrier || !link.Ethernet:
-		return nil
+		return
 	case dst.IsMulticast():
 		if mac, ttl = groupMAC(dst), t.groupTTL(dst); ttl == 0 || route.NextHop != dst {
-			return nil
+			return
 		}
 	case route.Kind == unix.RTN_UNICAST:
 		var known bool
 		mac, known, p.neighbour = t.host.Neighbour(link.Index, route.NextHop)
 		p.NextHop, p.Unresolved = route.NextHop, !known
 	default:
-		return nil
+		return
 	}
 	if p.Unresolved || t.fast[link.Index] == 0 || route.Special || t.host.Protected(dst) ||
 		!route.Src.IsValid() || t.kind(route.Src, link.Index) != unix.RTN_LOCAL {
-		return nil
+		return
 	}
 	p.Direct = t.fast[link.Index]
 	t.format(p, packet.Flow{
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: ttl,
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
 	})
-	return nil
 }
 
 // scope returns the interface that addr is tied to, or 0 if the route decides.

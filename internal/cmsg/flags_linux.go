@@ -3,4 +3,8 @@ package cmsg
 import "golang.org/x/sys/unix"
 
 // The flags of recvmsg and sendmsg.
-const Trunc, DontWait, WaitForOne = unix.MSG_TRUNC, unix.MSG_DONTWAIT, unix.MSG_WAITFORONE
+const (
+	Trunc      = unix.MSG_TRUNC
+	DontWait   = unix.MSG_DONTWAIT
+	WaitForOne = unix.MSG_WAITFORONE
+)

@@ -2,7 +2,6 @@ package fallback
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -59,10 +58,6 @@ func (s *socket) configure() error {
 		}
 	}
 	return control(s.raw, s.configureSystem)
-}
-
-func errUnsupported(field string) error {
-	return advice.Add(errors.ErrUnsupported, "this system has no Config."+field+": leave it zero")
 }
 
 // member is what ipv4.PacketConn and ipv6.PacketConn have in common.

@@ -2,7 +2,16 @@
 
 package fallback
 
-import "net"
+import (
+	"errors"
+	"net"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+)
+
+func errUnsupported(field string) error {
+	return advice.Add(errors.ErrUnsupported, "this system has no Config."+field+": leave it zero")
+}
 
 func (s *socket) configureSystem(fd handle) error {
 	if s.opts.Mark != 0 {
