@@ -110,10 +110,3 @@ func (p *Program) makeFlows() error {
 	p.flows = table
 	return nil
 }
-
-// kernelTime reads the clock of bpf_ktime_get_ns.
-func kernelTime() (uint64, error) {
-	var now unix.Timespec
-	err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
-	return uint64(now.Nano()), err
-}

@@ -42,7 +42,8 @@ type Rule struct {
 	// Gated leaves to the kernel all flows but those of [Program.Admit].
 	Gated bool
 	// Stamp writes the time of arrival over the first 8 bytes of each redirected
-	// frame: nanoseconds of CLOCK_MONOTONIC, in the host's byte order.
+	// frame: nanoseconds of CLOCK_MONOTONIC, in the host's byte order, and without the
+	// offset of a time namespace.
 	Stamp bool
 	// Sources limits a group to the senders of [Program.SetGroupSources].
 	Sources bool

@@ -12,7 +12,10 @@ import (
 
 // The program of Root drops frames that are longer than RootLimit, and hands the
 // others to the program at RootSlot.
-const RootLimit, RootSlot = 1000, 3
+const (
+	RootLimit = 1000
+	RootSlot  = 3
+)
 
 const xdpDrop, xdpPass = 1, 2
 
