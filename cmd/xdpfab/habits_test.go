@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -62,5 +63,50 @@ func TestEscapeCodesInNamesAreShownAsText(t *testing.T) {
 		if p.said(`e\x1b[2Jth`); strings.Contains(p.stdout.String()+p.stderr.String(), "\x1b") {
 			t.Errorf("%q printed an escape code", p.Args)
 		}
+	}
+}
+
+// suggestion finds a command in backquotes, or after doctor's prompt.
+var suggestion = regexp.MustCompile("`([^`]+)`|\\$ (?:sudo )?(.+)")
+
+func TestSuggestedCommandsWorkWithAnyName(t *testing.T) {
+	const name = "x;y"
+	h := nettest.Pair(t, testenv.Options{}).A.Host
+	shell(t, h, "ip link set veth0 down; ip link set veth0 name 'x;y'")
+	// follow runs the suggestion that has these words, as a user would paste it.
+	follow := func(p *process, words string) *process {
+		t.Helper()
+		for _, m := range suggestion.FindAllStringSubmatch(p.stdout.String()+p.stderr.String(), -1) {
+			if command := m[1] + m[2]; strings.Contains(command, words) {
+				sh := program(t, "sh", "-ec", `xdpfab() { "$0" "$@"; }; `+command, os.Args[0])
+				sh.Env = p.Env
+				return sh.in(h)
+			}
+		}
+		t.Fatalf("%q does not suggest %s", p.Args, words)
+		return nil
+	}
+	for _, complain := range []func() *process{
+		func() *process { return tool(t, h, exit.Shortfall, "doctor", name) },
+		func() *process { return tool(t, h, exit.OK, "cat", "-lv", "-w", "1ms", "-i", name, ":9000") },
+		func() *process {
+			return xdpfab(t, "cat", "-v", "--path", "xdp", "-i", name, "198.18.0.2:9000").in(h).exits(exit.Failure)
+		},
+	} {
+		shell(t, h, "ip link set 'x;y' down")
+		follow(complain(), "ip link set").exits(0)
+		program(t, "ip", "link", "show", "up").in(h).exits(0).said(name)
+	}
+	nettest.Until(t, "the carrier", func() bool { return xdpfab(t, "doctor", name).in(h).Wait() == nil })
+	follow(tool(t, h, exit.Failure, "stat", name), "xdpfab doctor").exits(0).said("x;y: an endpoint would get AF_XDP")
+
+	shell(t, h, "ip rule add fwmark 1 table 7; echo 1 >'/proc/sys/net/ipv4/conf/x;y/rp_filter'")
+	follow(tool(t, h, exit.Shortfall, "doctor", name), "rp_filter").exits(0)
+	tool(t, h, exit.OK, "doctor", name)
+
+	xdpfab(t, "cat", "-lv", "-i", name, ":9000").in(h).awaits(onXDP)
+	second := tool(t, h, exit.Failure, "cat", "-l", "--path", "xdp", "-i", name, ":9001")
+	if text := second.stderr.String(); regexp.MustCompile("`[^`]* x;y[^`]*`").MatchString(text) {
+		t.Errorf("the name has no quotes in %s", text)
 	}
 }
