@@ -22,13 +22,15 @@ FUZZTIME ?= 10s
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
 
+# The tests of dgram need Linux, so elsewhere it is only built.
 build-all:
 	$(call EACH_MODULE,CGO_ENABLED=0 go build ./...)
+	set -e; for os in darwin windows freebsd; do GOOS=$$os go build ./dgram; GOOS=$$os go vet ./internal/fallback ./internal/cmsg; done
 
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
 test: old-release
-	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 nft:nftables socat:socat sockperf:sockperf sysctl:procps tcpdump:tcpdump tshark:tshark
+	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables socat:socat sockperf:sockperf sysctl:procps tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet

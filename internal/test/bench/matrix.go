@@ -39,6 +39,9 @@ var rows = []row{
 		noSlower(rate("auto", small)),
 		noSlower(rate("framed", small)),
 	}, nil},
+	{"multicast", "Multicast, 64 B", []target{
+		atLeast(0.9, rate("xdp", small).toGroup(), rate("xdp", small)),
+	}, nil},
 	{"rate1400", "Rate, 1400 B", []target{
 		atLeast(3, rate("xdp-poll", large), rate("mmsg", large)),
 		shown(rate("xdp-poll", large), rate("mmsg-poll", large)),

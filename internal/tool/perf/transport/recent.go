@@ -32,15 +32,7 @@ func openGroup(o Options, config dgram.Config) (*dgram.Endpoint, error) {
 		return nil, err
 	}
 	config.Interface = link.Name
-	e, err := config.Listen(context.Background(), "udp", netip.AddrPortFrom(o.Group, o.Local.Port()).String())
-	if err != nil {
-		return nil, err
-	}
-	if err := e.JoinGroup(o.Group, link.Name); err != nil {
-		_ = e.Abort()
-		return nil, err
-	}
-	return e, nil
+	return config.Listen(context.Background(), "udp", netip.AddrPortFrom(o.Group, o.Local.Port()).String()) // which joins
 }
 
 func linkTo(peer netip.Addr) (*net.Interface, error) {
