@@ -35,6 +35,7 @@ func main() {
 	case inVM && os.Getppid() == 1:
 		runTests(config)
 	case inVM && os.Getenv(envHold) != "":
+		config.Pin = os.Getenv(envPin)
 		hold(config)
 	default:
 		fmt.Fprintln(os.Stderr, "this is the init of a test VM: use \"make test-vm\"")
@@ -72,6 +73,9 @@ func runTests(config dgram.Config) {
 		tests = append(tests, []testing.InternalTest{
 			{Name: "Promotion", F: b.testPromotion},
 			{Name: "BusyPoll", F: b.testBusyPoll},
+			{Name: "ReusePort", F: b.testReusePort},
+			{Name: "Pin", F: b.testPin},
+			{Name: "Firewall", F: b.testFirewall},
 		}...)
 	}
 	// QEMU's virtio-net has no larger ring to set.
