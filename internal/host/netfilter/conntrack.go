@@ -9,8 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -25,9 +23,9 @@ type tracker struct {
 	host *host.Host
 
 	sync.Mutex
-	count, streamTimeout *os.File // sysctls
-	conn                 ctnetlink
-	refused, closed      bool // refused: the last query got no answer
+	count           *os.File // the sysctl nf_conntrack_count
+	conn            ctnetlink
+	refused, closed bool // refused: the last query got no answer
 }
 
 // Tracked reports whether conntrack lets a flow bypass it: its entry exists and
@@ -67,12 +65,6 @@ func (t *tracker) prolong(flow tuple, hold time.Duration) (bool, error) {
 	}
 	if err == nil && hold > 0 {
 		left := e.timeout + 1 // the kernel rounds down to seconds
-		// An answered flow earns the longer timeout with a datagram that comes 2 s
-		// after its first, which the kernel may now never see.
-		if e.status&(statusSeenReply|statusAssured) == statusSeenReply {
-			stream, _ := number(t.streamTimeout)
-			left = max(left, stream)
-		}
 		err = t.conn.setTimeout(flow, left+uint32((hold+time.Second-1)/time.Second))
 	}
 	if errors.Is(err, unix.ENOENT) {
@@ -87,32 +79,20 @@ func (t *tracker) inUse() (bool, error) {
 		return false, net.ErrClosed
 	}
 	if t.count == nil {
-		if err := t.host.Do(t.openSysctls); t.count == nil {
+		if err := t.host.Do(t.openCount); t.count == nil {
 			return false, err
 		}
 	}
-	n, err := number(t.count)
-	return n > 0, err
+	count, err := reread(t.count)
+	return err == nil && count != "0\n", err
 }
 
-// openSysctls opens nothing, and returns nil, if conntrack is not loaded.
-func (t *tracker) openSysctls() (err error) {
-	const prefix = "/proc/sys/net/netfilter/nf_conntrack_"
-	if t.count, err = os.Open(prefix + "count"); errors.Is(err, fs.ErrNotExist) {
+// openCount opens nothing, and returns nil, if conntrack is not loaded.
+func (t *tracker) openCount() (err error) {
+	if t.count, err = os.Open("/proc/sys/net/netfilter/nf_conntrack_count"); errors.Is(err, fs.ErrNotExist) {
 		_, err = os.Stat("/proc/sys/net") // which a sandbox may hide
-	} else if err == nil {
-		t.streamTimeout, _ = os.Open(prefix + "udp_timeout_stream")
 	}
 	return err
-}
-
-func number(sysctl *os.File) (uint32, error) {
-	text, err := reread(sysctl)
-	if err != nil {
-		return 0, err
-	}
-	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 32)
-	return uint32(n), err
 }
 
 // blind says why Tracked would get no answer, or returns "".
@@ -137,6 +117,6 @@ func (t *tracker) close() {
 	t.Lock()
 	defer t.Unlock()
 	t.closed = true
-	_, _ = t.count.Close(), t.streamTimeout.Close()
+	_ = t.count.Close()
 	t.conn.close()
 }

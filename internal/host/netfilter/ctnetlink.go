@@ -11,12 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Bits of an entry's status.
-const (
-	statusSeenReply = 1 << 1
-	statusAssured   = 1 << 2
-)
-
 // tuple is one direction of a UDP flow. The kernel finds an entry by either.
 type tuple struct{ from, to netip.AddrPort }
 
@@ -28,7 +22,7 @@ func plain(a netip.AddrPort) netip.AddrPort {
 
 type entry struct {
 	original, reply tuple
-	status, timeout uint32
+	timeout         uint32 // the seconds left
 }
 
 // ctnetlink is a socket to conntrack, or nil. It does without ti-mo/conntrack,
@@ -98,7 +92,7 @@ func (c *ctnetlink) get(t tuple) (entry, error) {
 	}
 	return entry{
 		original: ends(nl.CTA_TUPLE_ORIG), reply: ends(nl.CTA_TUPLE_REPLY),
-		status: bigEndian(attribute(attrs, nl.CTA_STATUS)), timeout: bigEndian(attribute(attrs, nl.CTA_TIMEOUT)),
+		timeout: bigEndian(attribute(attrs, nl.CTA_TIMEOUT)),
 	}, nil
 }
 

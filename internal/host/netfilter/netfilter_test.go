@@ -249,12 +249,14 @@ func TestTrackedLengthensTheTimeout(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
 		nettest.Shell(t, p.A.Host, stateful)
-		nettest.Check(t, p.A.Host.Sysctl("netfilter/nf_conntrack_udp_timeout_stream", "500"))
+		for _, name := range []string{"udp_timeout", "udp_timeout_stream"} {
+			nettest.Check(t, p.A.Host.Sysctl("netfilter/nf_conntrack_"+name, "500"))
+		}
 		w := watch(t, p.A.Host)
 		local, peer := exchange(t, p, f, 7001)
 		w.Tracked(local, peer, 100*time.Second)
 		entries := nettest.Shell(t, p.A.Host, "cat /proc/net/nf_conntrack")
-		if left, _ := strconv.Atoi(regexp.MustCompile(`udp +17 (\d+)`).FindStringSubmatch(entries)[1]); left < 580 || left > 600 {
+		if left, _ := strconv.Atoi(regexp.MustCompile(`udp +17 (\d+)`).FindStringSubmatch(entries)[1]); left < 580 || left > 601 {
 			t.Errorf("want 500 + 100 s left: %s", entries)
 		}
 	})

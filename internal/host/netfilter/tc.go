@@ -68,7 +68,7 @@ func (w *Watcher) shaping(link *host.Link) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if found := cmp.Or(s.classic, s.tcx); found != "" {
-		return fmt.Sprintf("%s has %s, which the fast path would bypass", link.Name, found)
+		return fmt.Sprintf("%s has %s", link.Name, found)
 	}
 	return ""
 }
