@@ -61,12 +61,17 @@ func Examine(name string) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	r := Report{Host: p.findings(), Interfaces: []Verdict{}}
+	wall, err := openFirewall()
+	if err != nil {
+		return Report{}, err
+	}
+	defer wall.close()
+	r := Report{Host: append(p.findings(), wall.findings()...), Interfaces: []Verdict{}}
 	for _, i := range interfaces {
 		if i.Loopback && name == "" {
 			continue
 		}
-		v := Verdict{Interface: i.Name, Path: dgram.PathXDP.String(), Findings: examineInterface(i, p)}
+		v := Verdict{Interface: i.Name, Path: dgram.PathXDP.String(), Findings: append(examineInterface(i, p), wall.checkTC(i)...)}
 		for _, f := range slices.Concat(v.Findings, r.Host) {
 			if f.Status == Fail {
 				v.Path, v.Reason = dgram.PathKernel.String(), f.Detail
