@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+const restarts, workers = 20, 2
+
+func TestRestartsLoseNothing(t *testing.T) { restartUnderLoad(t, func(*testenv.Link) {}) }
+
+// restartUnderLoad calls check while each process serves, and after the last has ended.
+func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
+	pair := nettest.Pair(t, testenv.Options{Queues: workers})
+	addr := nettest.IPv4.Addr(pair.A, 9000)
+	// An unresolved neighbour has a short queue, which the first burst would overrun.
+	probe := nettest.DialUDP(t, pair.A.Host, nettest.Echo(t, pair.B.Host, nettest.IPv4.Addr(pair.B, 7)))
+	_, err := probe.Write([]byte("hello"))
+	nettest.Check(t, err)
+	nettest.Read(t, probe)
+
+	s := start(t, pair.A.Host, append(args, "-listen", addr.String(), "-workers", strconv.Itoa(workers))...)
+	pids := []int{s.awaitSuccessor(0)}
+	load := startLoad(t, pair.B.Host, addr)
+	for i := 0; ; i++ {
+		s.awaitFastPath(pids[i], workers)
+		check(pair.A)
+		load.advance(t, rate/10)
+		if i == restarts {
+			break
+		}
+		nettest.Check(t, syscall.Kill(pids[i], syscall.SIGHUP))
+		pids = append(pids, s.awaitSuccessor(pids[i]))
+		s.awaitExit(pids[i])
+	}
+	load.verify(t)
+	metrics := scrape(t, pair.A.Host)
+	for i := range workers {
+		if want := fmt.Sprintf("xdpfab_fast_path{endpoint=\"%d\"} 1\n", i); !strings.Contains(metrics, want) {
+			t.Errorf("no %q in %s", want, metrics)
+		}
+	}
+	nettest.Check(t, syscall.Kill(pids[restarts], syscall.SIGTERM))
+	s.awaitExit(pids[restarts])
+	check(pair.A)
+
+	for _, pid := range pids {
+		nettest.Until(t, "the last words", func() bool { return len(s.logged(pid, "closed")) == workers })
+		var in, out uint64
+		for _, e := range s.logged(pid, "closed") {
+			in, out = in+e.Stats.Received-e.Stats.KernelReceived, out+e.Stats.Transmitted-e.Stats.KernelSent
+		}
+		if in < rate/10 || out == 0 {
+			t.Errorf("the rings of process %d received %d and sent %d", pid, in, out)
+		}
+	}
+}
+
+func scrape(t *testing.T, h *testenv.Host) string {
+	t.Helper()
+	conn := nettest.In(t, h, func() (net.Conn, error) { return net.Dial("tcp", "127.0.0.1:9090") })
+	defer conn.Close()
+	client := http.Client{Timeout: nettest.Patience, Transport: &http.Transport{Dial: func(_, _ string) (net.Conn, error) { return conn, nil }}}
+	response, err := client.Get("http://127.0.0.1:9090/metrics")
+	nettest.Check(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	nettest.Check(t, err)
+	return string(text)
+}
+
+func TestSystemdAcceptsTheUnit(t *testing.T) {
+	unit, err := os.ReadFile("server.service")
+	nettest.Check(t, err)
+	name := filepath.Join(t.TempDir(), "server.service")
+	nettest.Check(t, os.WriteFile(name, []byte(strings.ReplaceAll(string(unit), "/usr/local/bin/server", "/bin/true")), 0o644))
+	if out, err := exec.CommandContext(t.Context(), "systemd-analyze", "verify", name).CombinedOutput(); err != nil || strings.Contains(string(out), "server.service") {
+		t.Errorf("%v: %s", err, out)
+	}
+}
