@@ -9,6 +9,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/bpfclock"
 )
 
 const maxFlows = 1 << 16
@@ -25,7 +27,7 @@ type admission struct{ Renew, Until, Epoch uint64 }
 // call makes it, and waits for the kernel.
 func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew, until time.Duration) error {
 	local, peer = bare(local), bare(peer)
-	now, err := kernelTime()
+	now, err := bpfclock.Now()
 	if err != nil {
 		return fmt.Errorf("admit flow: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
+
+	"github.com/xdpfab/xdpfab/internal/bpfclock"
 )
 
 func TestOnlyRedirectedFramesAreStamped(t *testing.T) {
@@ -29,9 +31,9 @@ func TestOnlyRedirectedFramesAreStamped(t *testing.T) {
 	r := rule(local4, 0)
 	r.Stamp = true
 	nettest.Check(t, p.Steer(r))
-	before, _ := kernelTime()
+	before, _ := bpfclock.Now()
 	out := run()
-	after, _ := kernelTime()
+	after, _ := bpfclock.Now()
 	if at := binary.NativeEndian.Uint64(out); at < before || at > after || !bytes.Equal(out[8:], f[8:]) {
 		t.Errorf("stamped %d between %d and %d: %x", at, before, after, out)
 	}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/xdpfab/xdpfab/internal/bpfclock"
 )
 
 // trace has the companion's datagrams looked at one by one. arrived may be nil.
@@ -27,6 +27,11 @@ func (r *receiver) trace(arrived func(m *Message, link, datagrams int)) error {
 		}
 		return true
 	}))
+	if keepTime {
+		if _, err := bpfclock.Now(); err != nil { // once it has worked it cannot fail
+			return err
+		}
+	}
 	return r.b.socket.Trace()
 }
 
@@ -41,11 +46,10 @@ func (r *receiver) untrace() {
 var monotonicOrigin = sync.OnceValue(func() time.Duration {
 	best, least := time.Duration(0), time.Duration(1<<62)
 	for range 8 { // the reading that was least disturbed
-		var t unix.Timespec
 		before := now()
-		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t)
-		if spread := now() - before; spread < least {
-			best, least = time.Duration(t.Nano())-before-spread/2, spread
+		t, err := bpfclock.Now()
+		if spread := now() - before; spread < least && err == nil {
+			best, least = time.Duration(t)-before-spread/2, spread
 		}
 	}
 	return best

@@ -28,19 +28,19 @@
 // A goroutine takes them from the top down, and those of one line never together.
 //
 //	framed.Conn.mu
-//	selector.mu, sleeper.mu, source.copying
-//	batch.Queue, sourceList.listMu
+//	selector.mu, sleeper.mu, source.copying, socketAlert.mu
+//	batch.Queue, sourceList.listMu, bpf.Program.flowsMu
 //	fastpath.Lease.mu, fastpath.pool.mu, watchList.mu, admission.Gate.mu
 //	fastpath.sharedPorts, fastpath.rivals, sourceList.mapped
 //	udp.Socket.mu
 //	bpf.Program.mu, fastpath.queue.fillMu and doneMu, the route querier of host.Host
-//	host.Host.mu, cq.Queue.mu, framed.reports.mu
-//	the registries of hosts and devices, notify.Signal, deadline.Deadline
+//	host.Host.mu, cq.Queue.mu, framed.reports.mu, netfilter.Watcher.mu, udp.Socket.ttlMu
+//	bpf.Program.generationMu, the registries of hosts and devices, notify.Signal, deadline.Deadline
 //
 // None of these is held while the kernel may wait for the RTNL lock, list a table or
 // close an AF_XDP socket. The locks that are, come before all of them but
 // framed.Conn.mu, and neither a send nor a receive takes one:
 //
-//	fastpath.Lease.sockets, fastpath.filter.mu
-//	bpf.Program.sourcesMu, the address cache of host.Host
+//	fastpath.Lease.sockets, fastpath.filter.mu, groups.mu
+//	bpf.Program.sourcesMu, pin.Folder.mu, the address cache of host.Host, the conntrack socket
 package carrier

@@ -1,4 +1,5 @@
-package bpf
+// Package bpfclock reads the clock of the steering program.
+package bpfclock
 
 import (
 	"errors"
@@ -14,8 +15,8 @@ import (
 // CLOCK_MONOTONIC. The program's clock has none. It is nil until it has been read.
 var clockOffset atomic.Pointer[int64]
 
-// kernelTime reads the clock of bpf_ktime_get_ns.
-func kernelTime() (uint64, error) {
+// Now reads the clock of bpf_ktime_get_ns.
+func Now() (uint64, error) {
 	if clockOffset.Load() == nil {
 		offset, err := readClockOffset()
 		if err != nil {
