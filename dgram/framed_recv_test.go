@@ -1,7 +1,9 @@
 package dgram_test
 
 import (
+	"errors"
 	"io"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -135,5 +137,25 @@ func TestFramedPackedRunsLeaveTheRingsUnderPathAuto(t *testing.T) {
 	l.ok(a.CloseWrite())
 	if got := l.readNumbered(b, func(uint64) {}); len(got) != 3*each {
 		t.Errorf("%d messages arrived", len(got))
+	}
+}
+
+func TestFramedRunThatIsDroppedConfirmsNothing(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
+	a, b := l.meet()
+	l.converse(a, b)
+	before := dgramtest.Settled(t, a)
+	nettest.Shell(t, p.A.Host, "tc qdisc add dev "+p.A.Name+" root pfifo limit 0")
+	const count = 20
+	_, last, err := a.SendBatch(slices.Repeat([][]byte{make([]byte, 100)}, count), 0)
+	l.ok(err)
+	for i, c := range dgramtest.Completions(t, a, count) {
+		if c.Seq != last-count+1+uint64(i) || !errors.Is(c.Err, dgram.ErrUnconfirmed) {
+			t.Errorf("completion %d is %+v", i, c)
+		}
+	}
+	if st := dgramtest.Settled(t, a); st.Transmitted != before.Transmitted || st.Unconfirmed != count {
+		t.Errorf("%+v", st)
 	}
 }

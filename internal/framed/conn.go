@@ -103,12 +103,16 @@ func newConn(o *carrier.Options, f Options) (*Conn, session.Config) {
 	c.readable.L, c.progress.L = &c.mu, &c.mu
 	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
 	c.readBy.OnPass, c.writeBy.OnPass = c.syncNow, c.syncNow
-	return c, session.Config{
+	cfg := session.Config{
 		Link: &c.link, Completions: c.completions, Now: c.now,
 		ConfirmTimeout: cmp.Or(f.ConfirmTimeout, defaultConfirmTimeout), MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay),
 		Pack: f.Pack, DontFragment: o.DontFragment, Backlog: o.RxRing * frameSize,
 		KeepAlive: f.KeepAlive, TryRuns: !o.RequireXDP,
 	}
+	if cfg.TryRuns {
+		cfg.SendRun = c.sendRun
+	}
+	return c, cfg
 }
 
 func unicast(a netip.AddrPort) error {

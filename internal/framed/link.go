@@ -32,9 +32,25 @@ func (l *link) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 
 func (l *link) PayloadLimit(to netip.AddrPort) int { return l.inner.PayloadLimit(to) }
 
+// sendRun is session.Config.SendRun. One report stands for all the successes.
+func (c *Conn) sendRun(packets [][]byte, to carrier.Dest) (n int, last uint64) {
+	inner, ok := c.link.inner.(carrier.RunSender)
+	if !ok {
+		return 0, 0
+	}
+	if c.link.connected {
+		to = carrier.Dest{ECN: to.ECN}
+	}
+	if n, last = inner.SendRun(packets, to); n > 0 {
+		c.reports.put(report{cq.Entry{Seq: last}, true, uint32(n - 1)})
+	}
+	return n, last
+}
+
 type report struct {
 	cq.Entry
 	kernel bool
+	before uint32 // how many of the seqs before Seq it is also about
 }
 
 // reports holds inner's completions until the session can take them. They come
@@ -54,10 +70,12 @@ type reports struct {
 	spare []report // guarded by Conn.mu
 }
 
-func (r *reports) add(e cq.Entry, kernel bool) {
+func (r *reports) add(e cq.Entry, kernel bool) { r.put(report{Entry: e, kernel: kernel}) }
+
+func (r *reports) put(e report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.list = append(r.list, report{e, kernel})
+	r.list = append(r.list, e)
 	if len(r.list) == 1 {
 		r.nonEmpty.Store(true)
 	}
@@ -92,7 +110,9 @@ func (r *reports) deliver(s *session.Session) {
 		if e := &r.spare[i]; e.Seq == 0 {
 			s.ICMP(e.Peer, e.Err)
 		} else {
-			s.Transmitted(e.Seq, e.Err, e.kernel)
+			for seq := e.Seq - uint64(e.before); seq <= e.Seq; seq++ {
+				s.Transmitted(seq, e.Err, e.kernel) // which ignores one that has failed already
+			}
 		}
 	}
 }

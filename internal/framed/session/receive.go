@@ -113,6 +113,9 @@ func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
 			s.toCommit.add(seq)
 		}
 		n, cur.seq, cur.body = n+r.Count, end, cur.body[r.Count*r.Stride:]
+		if r.Count == 1 && b.delivered == 0 {
+			n += cur.fillMixed(ms[n:])
+		}
 		cur.more = len(cur.body) > 0
 	}
 	s.in.highestTaken = max(s.in.highestTaken, cur.seq-1)
@@ -126,6 +129,22 @@ func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
 		m := &ms[i]
 		m.Data, m.Seq, m.ECN, m.Time = r.Message(body, i), seq+uint64(i), ecn, arrived
 	}
+}
+
+// fillMixed is the short way for messages that ask for nothing and differ in size, so
+// that they make no runs. It moves the cursor past those that it puts in ms.
+func (c *cursor) fillMixed(ms []carrier.Message) (n int) {
+	body, ecn := c.body, c.marks&ecnMask
+	for ; n < len(ms); n++ {
+		data, rest, ok := wire.NextPlain(body)
+		if !ok {
+			break
+		}
+		m := &ms[n]
+		m.Data, m.Seq, m.ECN, m.Time, body = data, c.seq+uint64(n), ecn, c.arrived, rest
+	}
+	c.body, c.seq = body, c.seq+uint64(n)
+	return n
 }
 
 // Forfeit takes back the last n messages of a batch, which are lost.

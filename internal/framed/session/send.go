@@ -44,6 +44,7 @@ type outbox struct {
 	limit   int     // the longest packet
 	asked   bool    // the link was asked for limit during this batch
 	spare   pool[[]byte]
+	run     [][]byte // for transmitRun
 
 	flushAt, retryAt time.Duration
 }
@@ -244,93 +245,4 @@ func wireLevel(flags carrier.Flags) wire.Level {
 		return wire.Commit
 	}
 	return wire.None
-}
-
-// Flush hands every queued message to the link. Those that must wait for the
-// handshake or for room follow later, without another call.
-func (s *Session) Flush() {
-	o := &s.out
-	o.open, o.flushAt = nil, Never
-	if o.packets.len() == 0 {
-		return
-	}
-	fresh := o.packets.all()[o.due:]
-	o.due = o.packets.len()
-	if s.state != established {
-		now := s.cfg.Now()
-		for i := range fresh {
-			fresh[i].dueAt = now
-		}
-		s.expediteHandshake(now)
-	} else if len(fresh) > 2 && s.cfg.Pack {
-		s.pad(fresh)
-	}
-	s.drain()
-}
-
-// Stalled reports whether flushed messages wait for room on the link.
-func (s *Session) Stalled() bool { return s.state == established && s.out.due > 0 }
-
-// drain gives the flushed packets to the link. Before the handshake is done, it
-// fails those that have waited for ConfirmTimeout.
-func (s *Session) drain() {
-	o := &s.out
-	o.retryAt = Never
-	for o.due > 0 && s.state != established {
-		if at := after(o.packets.first().dueAt, s.cfg.ConfirmTimeout); s.cfg.Now() < at {
-			o.retryAt = at
-			return
-		}
-		s.handshake.overdue, s.pending = true, s.handshakeError()
-		s.failFirst(s.pending)
-	}
-	for o.due > 0 {
-		more := carrier.More
-		if o.due == 1 {
-			more = 0
-		}
-		switch err := s.transmit(o.packets.first(), more); {
-		case err == nil:
-			o.pop()
-		case isAgain(err):
-			o.retryAt = s.cfg.Now() + roomPause
-			return
-		default:
-			s.failFirst(err)
-		}
-	}
-}
-
-func (s *Session) transmit(pk *packet, more carrier.Flags) error {
-	wire.Header{Type: pk.kind, ID: s.peerID, Word: pk.first}.Put(pk.buf)
-	to := s.peer
-	to.ECN = pk.ecn
-	id, err := s.cfg.Link.Send(pk.buf, to, pk.flags|more|carrier.TransmitComplete)
-	if err == nil {
-		s.flights.push(flight{id: id, first: pk.first, count: pk.count})
-		s.requests.sent = pk.first + uint64(pk.count)
-	} else if errors.Is(err, syscall.EMSGSIZE) && !s.out.asked {
-		s.out.limit = 0
-	}
-	return err
-}
-
-func (s *Session) failFirst(err error) {
-	pk := s.out.packets.first()
-	s.settle(pk.first, pk.count, err)
-	s.out.pop()
-}
-
-func (o *outbox) pop() {
-	o.spare.put(o.packets.first().buf)
-	o.packets.pop()
-	o.due = max(0, o.due-1)
-}
-
-// failQueued fails every message that the link does not have.
-func (s *Session) failQueued(err error) {
-	s.out.open, s.out.flushAt, s.out.retryAt = nil, Never, Never
-	for s.out.packets.len() > 0 {
-		s.failFirst(err)
-	}
 }

@@ -45,6 +45,9 @@ type Config struct {
 	// TryRuns says that a link that has rings may still give a run of equal-sized
 	// packets to its kernel socket.
 	TryRuns bool
+	// SendRun, if set, is Link.Send for the first n of several packets, which may be
+	// none. Their IDs are consecutive, and the owner calls Transmitted for each.
+	SendRun func(packets [][]byte, to carrier.Dest) (n int, lastID uint64)
 	// Trim is called when an accepted session is idle, for the owner to free its buffers too.
 	Trim func()
 }

@@ -88,6 +88,7 @@ func (s *simulation) drawWeather() {
 			jitter: pick(w, 0, time.Millisecond, 30*time.Millisecond, 400*time.Millisecond),
 		}
 	}
+	w.runs = w.chance(0.5)
 	if w.chance(0.5) {
 		w.keepAlive = 20*time.Millisecond + 2*w.jitter
 	}

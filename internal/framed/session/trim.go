@@ -27,7 +27,7 @@ func (s *Session) trim(now time.Duration) {
 		return
 	}
 	t.next = Never
-	s.in.spare, s.in.batches, s.out.spare = nil, nil, nil
+	s.in.spare, s.in.batches, s.out.spare, s.out.run = nil, nil, nil, nil
 	if !s.in.current.more {
 		s.in.current = cursor{} // it points into a chunk
 	}

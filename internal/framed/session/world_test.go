@@ -56,6 +56,7 @@ type world struct {
 	at        [2 * mostPeers]*node // by side; nil while the port is closed
 	nodes     []*node              // those that are alive
 	keepAlive time.Duration
+	runs      bool // links take several packets at once
 	// server, if set, gets the packets for the odd sides.
 	server func(side int, m *carrier.Message)
 }
@@ -147,6 +148,9 @@ func (w *world) openWith(side int, pack bool, open func(Config) *Session) *node 
 		ConfirmTimeout: confirmTimeout, MaxDelay: time.Millisecond, Pack: pack, KeepAlive: w.keepAlive, TryRuns: true,
 	}
 	binary.BigEndian.PutUint64(cfg.Seed[:], w.rng.Uint64())
+	if w.runs {
+		cfg.SendRun = n.sendRun
+	}
 	n.Session = open(cfg)
 	w.at[side], w.nodes = n, append(w.nodes, n)
 	return n
@@ -198,6 +202,16 @@ func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 		n.emit(bytes.Clone(packet), to.Peer)
 	}
 	return id, nil
+}
+
+func (n *node) sendRun(packets [][]byte, to carrier.Dest) (taken int, last uint64) {
+	for _, p := range packets[:n.w.rng.IntN(len(packets)+1)] {
+		if _, err := n.Send(p, to, carrier.TransmitComplete); err != nil {
+			break
+		}
+		taken++
+	}
+	return taken, n.packets
 }
 
 func (n *node) emit(packet []byte, to netip.AddrPort) {

@@ -81,6 +81,16 @@ func (r Run) Message(body []byte, i int) []byte {
 	return body[i*r.Stride+r.Skip : end : end]
 }
 
+// NextPlain splits the first message off the entries of a parsed packet, if there is
+// one and its level is None.
+func NextPlain(entries []byte) (msg, rest []byte, ok bool) {
+	if len(entries) < EntrySize || entries[0] > MaxEntry>>8 {
+		return nil, entries, false
+	}
+	end := EntrySize + int(binary.BigEndian.Uint16(entries))
+	return entries[EntrySize:end:end], entries[end:], true
+}
+
 // countEntries returns the number of entries and where they end. That is 0 unless
 // they are well-formed, and fill body exactly or, if it is padded, up to padMark.
 func countEntries(body []byte, padded bool) (n, end int) {
