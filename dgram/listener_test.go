@@ -2,12 +2,12 @@ package dgram_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -59,6 +59,17 @@ func (l *framedLab) converse(a, b *dgram.Endpoint) {
 	}
 }
 
+// readEnds is readFails for a peer that has gone. A repeated acknowledgement may find its
+// port closed, and that ICMP error may be read before the peer's notice is.
+func (l *framedLab) readEnds(e *dgram.Endpoint, want error) {
+	l.Helper()
+	_, err := e.Read(nil)
+	for errors.Is(err, syscall.ECONNREFUSED) {
+		_, err = e.Read(nil)
+	}
+	l.is("Read", err, want)
+}
+
 func TestListenerGivesEachPeerItsOwnEndpoint(t *testing.T) {
 	framedOnEachPath(t, func(l *framedLab) {
 		ln := l.serve()
@@ -75,7 +86,7 @@ func TestListenerGivesEachPeerItsOwnEndpoint(t *testing.T) {
 		l.ok(callers[1].Abort())
 		l.ok(accepted[2].SetDeadline(time.Now()))
 		l.readFails(accepted[0], io.EOF)
-		l.readFails(accepted[1], syscall.ECONNRESET)
+		l.readEnds(accepted[1], syscall.ECONNRESET)
 		l.readFails(accepted[2], os.ErrDeadlineExceeded)
 		l.ok(accepted[2].Close())
 		l.readFails(callers[2], io.EOF)
@@ -198,7 +209,7 @@ func TestListenerTakesAnAddressAgain(t *testing.T) {
 			} else {
 				l.ok(a.Abort())
 			}
-			l.readFails(b, want) // and b stays open
+			l.readEnds(b, want) // and b stays open
 		}
 	})
 }
@@ -238,7 +249,7 @@ func TestAcceptedEndpointLeavesTheSocketAlone(t *testing.T) {
 	a, b := l.call(), l.accept(ln)
 	_, fileErr := b.File()
 	for what, err := range map[string]error{
-		"File": fileErr, "CloseRead": b.CloseRead(), "Control": b.Control(func(uintptr) { t.Error("Control ran") }),
+		"File": fileErr, "SetReadBuffer": b.SetReadBuffer(1 << 20), "CloseRead": b.CloseRead(), "Control": b.Control(func(uintptr) { t.Error("Control ran") }),
 		"Attach": b.Attach(t.Context(), p.B.Name), "JoinGroup": b.JoinGroup(netip.MustParseAddr("239.1.1.1"), ""),
 	} {
 		l.is(what, err, syscall.EINVAL)
@@ -277,7 +288,6 @@ func TestAcceptedEndpointsEndInTheMidstOfAllCalls(t *testing.T) {
 				done <- struct{}{}
 			}()
 		}
-		runtime.Gosched()
 		l.ok(ln.Close())
 		for range ends {
 			<-done
