@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// longestSpin is the most that a wait spins by default.
+	// longestSpin is the most that a wait spins by default. It outlasts a peer's waking.
 	longestSpin = 50 * time.Microsecond
 	// sleepCost is about the CPU time of falling asleep and being woken.
 	sleepCost = 8 * time.Microsecond
@@ -27,9 +27,28 @@ const (
 type spinAccount struct {
 	credit atomic.Int64 // a time.Duration
 	sleeps atomic.Uint32
+	awake  atomic.Bool // the last spin found a datagram soon
 }
 
-func (a *spinAccount) budget() time.Duration { return min(time.Duration(a.credit.Load()), longestSpin) }
+// budget is short while datagrams keep coming, as the end of each burst uses it up.
+// After a miss the peer may have fallen asleep too, which takes a long spin to mend.
+func (a *spinAccount) budget() time.Duration {
+	if a.awake.Load() {
+		return min(time.Duration(a.credit.Load()), sleepCost)
+	}
+	return min(time.Duration(a.credit.Load()), longestSpin)
+}
+
+// spun books a spin of that length.
+func (a *spinAccount) spun(length time.Duration, found bool) {
+	if quick := found && length < sleepCost; a.awake.Load() != quick {
+		a.awake.Store(quick)
+	}
+	if found {
+		length -= sleepCost
+	}
+	a.book(-length)
+}
 
 func (a *spinAccount) book(amount time.Duration) {
 	was := a.credit.Load()
@@ -63,7 +82,7 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 	var spent time.Duration
 	for i, start := uint32(1), now(); spent < budget; i++ {
 		if s := r.poll(limit, turn, i%socketSpin == 0); s != nil {
-			r.account.book(sleepCost - spent)
+			r.account.spun(spent, true)
 			return s
 		}
 		if i%clockSpin != 0 && len(*r.polled.Load()) > 0 {
@@ -73,6 +92,6 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 			break
 		}
 	}
-	r.account.book(-spent)
+	r.account.spun(spent, false)
 	return nil
 }
