@@ -3,10 +3,12 @@
 package carrier
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/napi"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 const (
@@ -14,11 +16,12 @@ const (
 	// pollsEarned more. Lone requests neither begin a stream nor keep it going: polling
 	// would only lengthen their round trips.
 	streamPolls, pollsEarned = 256, 4
-	// passWait bounds the wait for a datagram that was left to the kernel.
-	passWait = time.Millisecond
-	// searchPause separates the tries to find a socket that knows the queue.
-	searchPause = time.Second
+	// The pause between tries to find a socket that knows the queue doubles.
+	firstPause, longestPause = 10 * time.Millisecond, 10 * time.Second
 )
+
+// passWait bounds the wait for a datagram that was left to the kernel. Tests raise it.
+var passWait = time.Millisecond
 
 // driverPoll is BusyPoll for one RX ring: during a stream, the ring's reader runs the
 // driver's poll loop. That takes a socket that has the queue's NAPI ID.
@@ -36,10 +39,10 @@ type driverPoll struct {
 	veth  bool
 	eager bool // the operator has deferred interrupts, so every datagram begins a stream
 
-	fd         int // polls the queue, or is -1
-	own        *learner
-	left       int // polls before the stream is over
-	nextSearch time.Duration
+	fd                int         // polls the queue, or is -1
+	own               *udp.Socket // fd's, if learn has opened it
+	left              int         // polls before the stream is over
+	nextSearch, pause time.Duration
 
 	byCompanion bool
 	passing     bool   // the queue's first datagram goes to the companion, and may be unread
@@ -79,15 +82,17 @@ func (p *driverPoll) read(ms []Message) int {
 	if p.left > 0 {
 		p.left = min(streamPolls, p.left+n*pollsEarned)
 	} else if n > 1 || n == 1 && p.eager {
-		p.begin()
+		p.begin(ms[0].Local)
 	}
 	return n
 }
 
-func (p *driverPoll) begin() {
+// begin begins a stream to a local address.
+func (p *driverPoll) begin(local netip.Addr) {
 	if p.fd < 0 && now() >= p.nextSearch {
-		p.fd = p.search()
-		p.nextSearch = now() + searchPause
+		p.fd = p.search(local)
+		p.pause = min(max(2*p.pause, firstPause), longestPause)
+		p.nextSearch = now() + p.pause
 	}
 	if p.fd >= 0 {
 		p.left = streamPolls
@@ -113,7 +118,7 @@ func (p *driverPoll) yields() bool {
 }
 
 // search returns a socket that polls the queue, or -1.
-func (p *driverPoll) search() int {
+func (p *driverPoll) search(local netip.Addr) int {
 	switch {
 	case napi.ID(p.rx.FD) != 0:
 		return p.rx.FD
@@ -122,14 +127,11 @@ func (p *driverPoll) search() int {
 	case p.byCompanion && napi.ID(p.in.companion.fd) != 0:
 		return p.in.companion.fd
 	}
-	if p.own = p.learn(); p.own == nil {
-		return -1
-	}
-	return p.own.fd
+	return p.learn(local)
 }
 
 func (p *driverPoll) close() {
 	if p.own != nil {
-		p.own.socket.Close()
+		p.own.Close()
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"reflect"
 	"syscall"
+	"testing"
+	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
@@ -24,14 +26,6 @@ func Intercept(endpoint reflect.Value, wrap func(*fastpath.Lease) batch.Device) 
 	ring.Device = wrap(lease)
 	c.q.SetRing(ring)
 	return lease
-}
-
-// AllowRuns gives the verdict that an endpoint under PathAuto gets on a host without a ruleset.
-func AllowRuns(endpoint reflect.Value) {
-	c := conn(endpoint)
-	c.q.Lock()
-	defer c.q.Unlock()
-	c.runsAllowed = true
 }
 
 // BetweenKicks has fn called after each kick of an endpoint's ring, which is otherwise as it was.
@@ -66,6 +60,13 @@ func Pollers(endpoint reflect.Value) (ids map[int]bool, streaming int) {
 		}
 	}
 	return ids, streaming
+}
+
+// AwaitPasses makes BusyPoll wait that long for the datagram that it learns from.
+func AwaitPasses(t testing.TB, d time.Duration) {
+	before := passWait
+	passWait = d
+	t.Cleanup(func() { passWait = before })
 }
 
 func conn(endpoint reflect.Value) *Conn {

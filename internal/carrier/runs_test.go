@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"reflect"
 	"runtime"
 	"slices"
 	"testing"
@@ -18,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
@@ -43,9 +41,6 @@ func openFlow(t *testing.T, f nettest.Family, config dgram.Config) *flow {
 	fl.peer = nettest.ListenUDP(t, p.B.Host, fl.to)
 	config.MaxDelay = -1
 	fl.Endpoint = dgramtest.Dial(t, p.A.Host, config, fl.to)
-	if config.Path == dgram.PathAuto && !config.BusyPoll {
-		carrier.AllowRuns(reflect.ValueOf(fl.Endpoint))
-	}
 	return fl
 }
 
@@ -195,7 +190,8 @@ func TestRunsKeepTheirPlace(t *testing.T) {
 	for name, shaped := range map[string]bool{"bare": false, "behind a qdisc": true} {
 		t.Run(name, func(t *testing.T) {
 			onOneCore(t)
-			f := newFlow(t, nettest.IPv4, dgram.Config{})
+			// An endpoint that obeys would leave the fast path for the qdisc.
+			f := newFlow(t, nettest.IPv4, dgram.Config{Firewall: dgram.FirewallBypass})
 			if shaped {
 				attrs := netlink.QdiscAttrs{LinkIndex: f.pair.A.Index, Parent: netlink.HANDLE_ROOT}
 				const rate = 4 << 20
@@ -218,7 +214,7 @@ func TestRunsKeepTheirPlace(t *testing.T) {
 
 func TestRunsReturnToTheRingWithoutGSO(t *testing.T) {
 	onOneCore(t)
-	f := newFlow(t, nettest.IPv4, dgram.Config{})
+	f := newFlow(t, nettest.IPv4, dgram.Config{Firewall: dgram.FirewallBypass})
 	// The kernel refuses GSO without checksums.
 	nettest.Check(t, f.Control(func(fd uintptr) { nettest.Check(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NO_CHECK, 1)) }))
 	for _, send := range []func(dgram.Flags, ...int){f.sendBatch, f.send} {
@@ -233,7 +229,6 @@ func TestRunsAreToOnePeer(t *testing.T) {
 	onOneCore(t)
 	p := nettest.Pair(t, testenv.Options{})
 	e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1}, nettest.IPv4.Addr(p.A, 9))
-	carrier.AllowRuns(reflect.ValueOf(e))
 	var peers [2]*net.UDPConn
 	for i := range peers {
 		peers[i] = nettest.ListenUDP(t, p.B.Host, nettest.IPv4.Addr(p.B, uint16(9+i)))

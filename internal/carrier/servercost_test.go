@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"reflect"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -170,6 +171,30 @@ func BenchmarkCostRead(b *testing.B) {
 			}
 			left--
 		}
+	}
+}
+
+func BenchmarkCostReusePort1(b *testing.B) { reusePort(b, 1) }
+func BenchmarkCostReusePort2(b *testing.B) { reusePort(b, 2) }
+
+// reusePort divides b.N echoes among endpoints of one port, each with a queue and a goroutine.
+func reusePort(b *testing.B, endpoints int) {
+	p := nettest.Pair(b, testenv.Options{Queues: 2})
+	gateway(b, p)
+	var servers []*server
+	for queue := range endpoints {
+		servers = append(servers, serve(b, p, nettest.IPv4, dgram.Config{ReusePort: true}, queue))
+	}
+	each := (b.N + endpoints - 1) / endpoints
+	var all sync.WaitGroup
+	b.ResetTimer()
+	for _, s := range servers {
+		all.Go(func() { s.echo(b, each) })
+	}
+	all.Wait()
+	b.StopTimer()
+	for _, s := range servers {
+		sentOnRing(b, s.Endpoint, each)
 	}
 }
 

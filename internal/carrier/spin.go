@@ -65,7 +65,7 @@ func (a *spinAccount) slept(length time.Duration) {
 	case a.sleeps.Add(1)%trialSleeps == 0:
 		a.book(longestSpin)
 	case length < sleepCost:
-		a.book(sleepCost)
+		a.book(sleepCost - length)
 	}
 }
 

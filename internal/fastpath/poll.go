@@ -20,5 +20,9 @@ func (l *Lease) PassOne(queue int) error {
 	if l.released {
 		return os.ErrClosed
 	}
-	return l.device.program.PassOne(l.base(), queue)
+	base := l.base()
+	if l.queues.Load() > 0 { // it is steered, maybe at another lease's base
+		base = int(l.steeredAt.Load())
+	}
+	return l.device.program.PassOne(base, queue)
 }

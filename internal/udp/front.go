@@ -2,14 +2,15 @@ package udp
 
 import (
 	"math"
+	"net/netip"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
 // OpenInFront returns a socket in the calling thread's namespace that gets, in place
-// of s, what arrives for s by the interface with this index.
-func (s *Socket) OpenInFront(link int) (front *Socket, err error) {
+// of s, what arrives for s at local, by the interface with this index.
+func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err error) {
 	err = s.Control(func(fd int) error {
 		// Both need SO_REUSEADDR, but only during the bind.
 		if s.option(unix.SOL_SOCKET, unix.SO_REUSEADDR) == 0 {
@@ -18,8 +19,11 @@ func (s *Socket) OpenInFront(link int) (front *Socket, err error) {
 			}
 			defer func() { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0) }()
 		}
-		local, scope := s.Local()
-		front, err = Open(Options{Local: local, Scope: scope, DualStack: s.v4 && s.v6, Device: link, Shared: true, OwnGroups: true, RecvBuffer: 1 << 20})
+		bound, _ := s.Local()
+		front, err = Open(Options{
+			Local: netip.AddrPortFrom(local, bound.Port()), Scope: link, Device: link, RecvBuffer: 1 << 20,
+			Shared: true, ReusePort: s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
+		})
 		if peer, scope := s.Peer(); err == nil && peer.IsValid() {
 			if err = front.Connect(peer, scope); err != nil {
 				front.Close()
