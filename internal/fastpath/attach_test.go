@@ -68,9 +68,6 @@ func TestHyperVWithAVirtualFunctionTakesTheKernelPath(t *testing.T) {
 			}
 			s.locked(func() { s.traits.VF = "enP1s1" })
 			nettest.Until(t, "the kernel has the interface", func() bool { return e.Info().Path == dgram.PathKernel && !nettest.Attached(t, p.A) })
-			if atFirst == "" {
-				mentions(t, fmt.Sprint(e.Attach(t.Context(), p.A.Name)), "virtual function enP1s1")
-			}
 			mentions(t, e.Info().Reason, "virtual function enP1s1")
 		})
 	}

@@ -93,6 +93,18 @@ func TestTheHardwaresRingIsFullWhenEveryEndpointsIs(t *testing.T) {
 	}
 }
 
+func TestFramesFollowARingThatGrowsUnderAnEndpoint(t *testing.T) {
+	s, p := simulate(t, manners{ring: 512}), nettest.Pair(t, testenv.Options{})
+	_, addr := listenOn(t, s, p, 1001)
+	from := nettest.IPv4.Addr(p.B, 9)
+	s.receive(from, slices.Repeat([]netip.AddrPort{addr}, 256)...)
+	s.locked(func() { s.ring, s.traits.RxRing = 1024, 1024 })
+	nettest.Until(t, "the larger ring is full", func() bool {
+		s.receive(from)
+		return len(s.posted) == s.ring
+	})
+}
+
 // The rate is in the driver's own time, so the load of this machine has no say.
 func TestLateCompletionsDoNotSlowASender(t *testing.T) {
 	const n = 10000
