@@ -1,0 +1,72 @@
+package parity
+
+import (
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+)
+
+// setup is one row of the table. Its zero value is a server at A:7001 that a peer
+// at B:9000 asks, on a host with no rules, and everything runs on the rings.
+type setup struct {
+	only         nettest.Family
+	host, remote string // scripts for the host under test, and for the peer's
+	role         role
+	local, peer  string
+	to           string // where the questions go, if not to the other's address
+	size         int
+	want         outcome
+
+	// then changes the host while the flow runs, and after is what comes of it.
+	then        string
+	unannounced bool
+	after       outcome
+}
+
+func TestTable(t *testing.T) {
+	t.Parallel()
+	table := map[string]setup{}
+	for _, part := range []map[string]setup{filters, products, translations, changes, routes, sysctls, shapers} {
+		maps.Copy(table, part)
+	}
+	for name, s := range table {
+		for _, f := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
+			if s.only == 0 || s.only == f {
+				t.Run(name+"/"+f.String(), func(t *testing.T) {
+					t.Parallel()
+					s.compare(t, f)
+				})
+			}
+		}
+	}
+}
+
+func (s setup) start(t *testing.T, f nettest.Family, open opener) *talk {
+	t.Helper()
+	w := newWorld(t, f)
+	w.run(w.a, s.host)
+	w.run(w.b, s.remote)
+	return w.talk(s, open)
+}
+
+func (s setup) compare(t *testing.T, f nettest.Family) {
+	socket := s.start(t, f, openSocket)
+	fast := s.start(t, f, endpoint(dgram.Config{}))
+	fast.matches(socket.reference(s.want), s.want)
+	if s.then == "" {
+		return
+	}
+	socket.run(socket.a, s.then)
+	want := socket.reference(s.after)
+	// An admission lasts 5 s, so only an event can end it sooner.
+	within := 2 * time.Second
+	if s.unannounced {
+		within = 7 * time.Second
+	}
+	fast.run(fast.a, s.then)
+	fast.follows(want, s.after.reach, within)
+	fast.matches(want, s.after)
+}
