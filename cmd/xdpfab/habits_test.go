@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,7 +38,7 @@ func TestDoctorAdvisesTheEngineInAContainer(t *testing.T) {
 		nettest.Check(t, err)
 		defer self.Close()
 		p := program(t, "prlimit", append(append([]string{"--memlock=65536", "setpriv"}, setpriv...), "/proc/self/fd/3", "doctor", "veth0")...)
-		p.Env, p.ExtraFiles = append(xdpfab(t).Env, "container=podman"), []*os.File{self}
+		p.Env, p.ExtraFiles = slices.Concat(xdpfab(t).Env, []string{"container=podman"}), []*os.File{self}
 		if p.in(h).exits(exit.Shortfall); strings.Contains(p.stdout.String(), "sudo") {
 			t.Errorf("%q advises sudo", p.Args)
 		}

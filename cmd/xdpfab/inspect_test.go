@@ -114,6 +114,24 @@ func TestStatCountsAFramedEndpointsMessages(t *testing.T) {
 	}
 }
 
+func TestStatShowsAFramedListenerOnce(t *testing.T) {
+	pair := nettest.Pair(t, testenv.Options{})
+	addr := nettest.IPv4.Addr(pair.A, 9000)
+	l := nettest.In(t, pair.A.Host, func() (*dgram.Listener, error) { return inspected.ListenFramed(t.Context(), "udp", addr.String()) })
+	defer l.Close()
+	for range 2 {
+		_, err := dgramtest.Dial(t, pair.B.Host, dgram.Config{Framed: true}, addr).Write([]byte("hello"))
+		nettest.Check(t, err)
+		e, err := l.AcceptEndpoint(t.Context())
+		nettest.Check(t, err)
+		t.Cleanup(func() { _ = e.Abort() })
+		nettest.Read(t, e)
+	}
+	if r := sample(t, pair.A.Host).Inspected; len(r) != 1 || r[0].Local != addr || r[0].Received <= 2 {
+		t.Errorf("stat says %+v", r)
+	}
+}
+
 func TestStatSaysWhoseDropsAreUnknown(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
 	h := pair.A.Host
