@@ -45,7 +45,7 @@ func (f firewall) findings() []Finding {
 	status, obeying := Warn, "moves a flow to AF_XDP once the kernel has let it through"
 	switch {
 	case state.Blind != "":
-		status, obeying = Fail, "takes the kernel path, as " + state.Blind
+		status, obeying = Fail, "takes the kernel path, as "+state.Blind
 	case state.Reroutes:
 		obeying = "receives a flow by AF_XDP once the kernel has let it through, and leaves all sending to the kernel, " +
 			"as a rule may give a datagram another route or destination"
