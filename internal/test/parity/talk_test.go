@@ -182,7 +182,8 @@ func (k *talk) rounds(n int, r reach, patience time.Duration) (tr transcript, co
 	if r == answered {
 		wait = brief
 	}
-	for k.receive(tr, answerer, wait).IsValid() || k.receive(tr, asker, brief).IsValid() {
+	for more := true; more; {
+		more = k.receive(tr, answerer, wait).IsValid() || k.receive(tr, asker, brief).IsValid()
 	}
 	k.wire(tr)
 	return tr, complete
