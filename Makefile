@@ -6,7 +6,7 @@ AS_ROOT = $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)" "GOMODCACHE=$(shell go 
 NEED := sh .ci/need
 
 RELEASED_MODULES := . interop
-MODULES := $(RELEASED_MODULES) $(patsubst %/go.mod,%,$(wildcard examples/go.mod))
+MODULES := $(RELEASED_MODULES) examples
 EACH_MODULE = set -e; for m in $(MODULES); do (cd $$m && $(1)); done
 
 LINT_VERSION := v2.12.2
@@ -30,7 +30,7 @@ build-all:
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
 test: old-release
-	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables socat:socat sockperf:sockperf sysctl:procps tcpdump:tcpdump tshark:tshark
+	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
