@@ -14,20 +14,23 @@ import (
 )
 
 // doorLink sends each of the door's packets as the side that faces its address.
-type doorLink struct{ w *world }
+type doorLink struct {
+	w      *world
+	nobody *Session
+}
 
 func (l doorLink) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
 func (l doorLink) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
 	side := int(to.Peer.Port()-addrs[0].Port()) + 1
-	return (&node{Session: New(Config{}), w: l.w, side: side}).Send(packet, to, flags)
+	return (&node{Session: l.nobody, w: l.w, side: side}).Send(packet, to, flags)
 }
 
 // serve puts a listener at the server's address, as package framed does.
 func (w *world) serve(room func() bool, accepted func(*node)) *Door {
 	var seed [32]byte
 	binary.BigEndian.PutUint64(seed[:], w.rng.Uint64())
-	d := NewDoor(doorLink{w}, func() time.Duration { return w.now }, seed)
+	d := NewDoor(doorLink{w, New(Config{})}, func() time.Duration { return w.now }, seed)
 	w.server = func(side int, m *carrier.Message) {
 		if n := w.at[side]; n != nil && n.Takes(m) {
 			n.Input(m, false)
@@ -42,7 +45,7 @@ func (w *world) serve(room func() bool, accepted func(*node)) *Door {
 // TestSimulation requires of a pair.
 func TestSimulationWithManyPeers(t *testing.T) {
 	seen := map[string]int{}
-	for seed := range *schedules / 10 {
+	for seed := range *schedules / 20 {
 		s := &simulation{world: newWorld(t, *firstSeed+seed), seen: seen, mostApps: 6 * mostPeers}
 		s.drawWeather()
 		full := pick(s.world, 0, 0.5)

@@ -76,7 +76,8 @@ func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
 	if m.Time != 0 {
 		b = binary.NativeEndian.AppendUint64(b, uint64(m.Time))
 	}
-	c.buf = append(b, p.Body...)
+	b = append(b, p.Body...)
+	c.buf = b
 	in.unread += p.Count
 	return true
 }

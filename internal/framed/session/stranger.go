@@ -27,7 +27,8 @@ func newSigner(random *rand.ChaCha8) *signer {
 // sign returns a caller's cookie, and a connection ID for the end that answers it.
 func (s *signer) sign(addr netip.AddrPort, caller uint32) (cookie uint64, id uint32) {
 	ip := addr.Addr().As16()
-	b := append(s.sum[:0], ip[:]...)
+	b := s.sum[:0]
+	b = append(b, ip[:]...)
 	b = binary.BigEndian.AppendUint16(b, addr.Port())
 	b = binary.BigEndian.AppendUint32(b, caller)
 	s.mac.Reset()
