@@ -137,7 +137,7 @@ func TestBusyPollServesEachEndpointOfAPort(t *testing.T) {
 	})
 }
 
-// A polling receiver is slower than its sender, who so finds veth's ring of 256 full.
+// A polling receiver can be slower than its sender, who then finds veth's ring of 256 full.
 func TestAStreamToAPollingReceiverLosesNothing(t *testing.T) {
 	const total, window = 30_000, 1500
 	p := nettest.Pair(t, testenv.Options{})
