@@ -89,6 +89,7 @@ func (s *source) read(limit int) bool {
 	if s.end == 0 {
 		s.settle()
 	}
+	s.in.account.noteBatch(s.end)
 	return s.end > 0
 }
 

@@ -11,11 +11,21 @@ const (
 	// longestSpin is the most that a wait spins by default. It outlasts a peer's waking.
 	longestSpin = 50 * time.Microsecond
 	// sleepCost is about the CPU time of falling asleep and being woken.
-	sleepCost = 8 * time.Microsecond
+	sleepCost = 12 * time.Microsecond
+	// sharedSleepCost is a datagram's part of that where the senders do not wait for
+	// replies, so that several arrive during one sleep. A backlog is the sign of such
+	// traffic, and holds for backlogWaits waits.
+	sharedSleepCost       = 3 * time.Microsecond
+	backlog, backlogWaits = 3, 2048
+	// batchBonus is earned for each further datagram of a batch. A sender of batches is
+	// at its limit, and would pay for the waking.
+	batchBonus = 400 * time.Nanosecond
 	// mostCredit lets a stream spin through a few of its sender's pauses.
 	mostCredit = 4 * longestSpin
 	// trialSleeps is how many sleeps pay for one spin on trial.
 	trialSleeps = 256
+	// joinSleeps is how many pay for joining in a peer's trial.
+	joinSleeps = 32
 
 	// clockSpin is how many looks at the rings go with one at the clock.
 	clockSpin = 32
@@ -27,25 +37,32 @@ const (
 type spinAccount struct {
 	credit atomic.Int64 // a time.Duration
 	sleeps atomic.Uint32
-	awake  atomic.Bool // the last spin found a datagram soon
+	joined atomic.Uint32 // sleeps at the last joining
+	shared atomic.Int32  // counts down from backlogWaits
 }
 
-// budget is short while datagrams keep coming, as the end of each burst uses it up.
-// After a miss the peer may have fallen asleep too, which takes a long spin to mend.
-func (a *spinAccount) budget() time.Duration {
-	if a.awake.Load() {
-		return min(time.Duration(a.credit.Load()), sleepCost)
+func (a *spinAccount) budget() time.Duration { return min(time.Duration(a.credit.Load()), longestSpin) }
+
+// noteBatch is told the size of each.
+func (a *spinAccount) noteBatch(n int) {
+	if n >= backlog && a.shared.Load() < backlogWaits/2 {
+		a.shared.Store(backlogWaits)
 	}
-	return min(time.Duration(a.credit.Load()), longestSpin)
 }
 
-// spun books a spin of that length.
-func (a *spinAccount) spun(length time.Duration, found bool) {
-	if quick := found && length < sleepCost; a.awake.Load() != quick {
-		a.awake.Store(quick)
+// saving counts a wait that has ended, and returns what a sleep costs it.
+func (a *spinAccount) saving() time.Duration {
+	if left := a.shared.Load(); left > 0 {
+		a.shared.Store(left - 1)
+		return sharedSleepCost
 	}
-	if found {
-		length -= sleepCost
+	return sleepCost
+}
+
+// spun books a spin of that length, which found that many datagrams.
+func (a *spinAccount) spun(length time.Duration, found int) {
+	if found > 0 {
+		length -= a.saving() + time.Duration(found-1)*batchBonus
 	}
 	a.book(-length)
 }
@@ -61,11 +78,12 @@ func (a *spinAccount) book(amount time.Duration) {
 // waking as a long wait. So now and then one spins on trial, and the other, whose next
 // sleep is then short, joins in.
 func (a *spinAccount) slept(length time.Duration) {
-	switch {
-	case a.sleeps.Add(1)%trialSleeps == 0:
+	switch n, cost := a.sleeps.Add(1), a.saving(); {
+	case n%trialSleeps == 0:
 		a.book(longestSpin)
-	case length < sleepCost:
-		a.book(sleepCost - length)
+	case length < cost && n-a.joined.Load() >= joinSleeps:
+		a.joined.Store(n)
+		a.book(cost)
 	}
 }
 
@@ -82,7 +100,7 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 	var spent time.Duration
 	for i, start := uint32(1), now(); spent < budget; i++ {
 		if s := r.poll(limit, turn, i%socketSpin == 0); s != nil {
-			r.account.spun(spent, true)
+			r.account.spun(spent, s.end-s.from)
 			return s
 		}
 		if i%clockSpin != 0 && len(*r.polled.Load()) > 0 {
@@ -92,6 +110,6 @@ func (r *receiver) spin(limit int, turn uint32) *source {
 			break
 		}
 	}
-	r.account.spun(spent, false)
+	r.account.spun(spent, 0)
 	return nil
 }
