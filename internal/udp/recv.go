@@ -82,10 +82,15 @@ func (r *Reader) Read(ms []packet.Message) int {
 				continue
 			}
 		}
-		size := min(r.segment, len(r.current.Data))
-		ms[n] = r.current
-		ms[n].Data, r.current.Data = r.current.Data[:size:size], r.current.Data[size:]
-		n++
+		// Writing r.current for each datagram would stall the copying of it.
+		rest := r.current.Data
+		for more := true; more; more = len(rest) > 0 && n < len(ms) {
+			size := min(r.segment, len(rest))
+			ms[n] = r.current
+			ms[n].Data, rest = rest[:size:size], rest[size:]
+			n++
+		}
+		r.current.Data = rest
 	}
 	return n
 }
