@@ -32,7 +32,10 @@ func TestRefusedFramesLeaveInOrder(t *testing.T) {
 		for r.Stats().Accepted < 3*frames {
 			r.Put(path, r.next(rapid.SampledFrom([]int{8, 1400}).Draw(rt, "size")), batch.Options{More: true})
 		}
-		for !r.Drained() {
+		for tries := 0; !r.Drained(); tries++ {
+			if tries > 2*frames {
+				rt.Fatal("the queue never drains")
+			}
 		}
 		r.Abort(cq.ErrAborted)
 		if r.judge(rt); len(r.dev.wire) != 3*frames {

@@ -41,22 +41,7 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 	case s.gate != nil && !s.gate.admitted(path):
 		witness = s.gate.attempt(path)
 	default:
-		needsRing := s.needsRing(flags)
-		if s.runs.onSocket {
-			switch s.laneAfterRun(path, len(p), needsRing) {
-			case noLane:
-				return 0, nil
-			case socketLane:
-				seq := s.q.Post(forSocket(path, p), o)
-				s.runs.filled = o.More && s.q.Posted() == 0
-				return seq, nil
-			case ringLane:
-			}
-		}
-		if needsRing {
-			s.runs.size, s.runs.length = len(p), -1 // the next run begins after it
-		}
-		if seq := s.put(path, p, o); seq != 0 || s.q.HasRing() {
+		if seq, ok := s.acceptDirect(path, p, o, s.needsRing(flags)); ok {
 			return seq, nil
 		}
 		// The ring has lost its socket with the link. Waiting for the next keeps the order.
@@ -74,6 +59,27 @@ func (s *sender) accept(p []byte, to *Dest, flags Flags) (uint64, error) {
 		return seq, err
 	}
 	return s.q.Post(d, o), nil
+}
+
+// acceptDirect is accept for a datagram that may take the ring. It is not ok if the
+// ring has no socket.
+func (s *sender) acceptDirect(path *connect.Path, p []byte, o batch.Options, needsRing bool) (seq uint64, ok bool) {
+	if s.runs.onSocket {
+		switch s.laneAfterRun(path, len(p), needsRing) {
+		case noLane:
+			return 0, true
+		case socketLane:
+			seq = s.q.Post(forSocket(path, p), o)
+			s.runs.filled = o.More && s.q.Posted() == 0
+			return seq, true
+		case ringLane:
+		}
+	}
+	if needsRing {
+		s.runs.size, s.runs.length = len(p), -1 // the next run begins after it
+	}
+	seq = s.put(path, p, o)
+	return seq, seq != 0 || s.q.HasRing()
 }
 
 // forSocket addresses p for the kernel socket.

@@ -32,7 +32,10 @@ func (p *driverPoll) learn(local netip.Addr) int {
 	}
 	byCompanion := func() bool { return unmarked && napi.ID(companion) != 0 }
 	if lease, queue := p.rx.Lease(); lease.PassOne(queue) == nil {
-		for end := now() + passWait; !napi.Poll(fd) && !byCompanion() && now() < end; {
+		for end := now() + passWait; now() < end; {
+			if napi.Poll(fd) || byCompanion() {
+				break
+			}
 		}
 	}
 	if front != nil {

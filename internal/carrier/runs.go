@@ -182,25 +182,29 @@ func (s *sender) sendRun(ps [][]byte, to *Dest, flags Flags, least int) int {
 	if path.Err != nil || path.NoCarrier || path.Unresolved || size > path.MaxPayload {
 		return 0
 	}
-	fitsRing := size <= onRing(path)
-	if fitsRing && !(s.runsAllowed && runLength(ps, least) == least && s.gains(path, size) &&
-		(s.gate == nil || s.gate.admitted(path)) && s.q.RingAhead(path, s.severalQueues(path))) {
+	d := forSocket(path, nil)
+	if d.ECN = to.ECN; size > onRing(path) {
+		return s.q.WriteRun(d, ps, flags&More != 0)
+	}
+	if !s.runsAllowed || runLength(ps, least) < least {
 		return 0
 	}
-	d := forSocket(path, nil)
-	d.ECN = to.ECN
-	if fitsRing {
-		// What follows the run goes back to the ring, and so cannot share its system call.
-		n := runLength(ps, maxRun)
-		if n < len(ps) && len(ps[n]) > 0 && len(ps[n]) < size {
-			n++
-		}
-		if n < len(ps) {
-			ps, flags = ps[:n], flags&^More
-		}
+	return s.sendRunPastRing(path, d, ps, flags&More != 0)
+}
+
+// sendRunPastRing is sendRun for datagrams that could take path's ring.
+func (s *sender) sendRunPastRing(path *connect.Path, d batch.Datagram, ps [][]byte, more bool) int {
+	size := len(ps[0])
+	if !s.gains(path, size) || s.gate != nil && !s.gate.admitted(path) || !s.q.RingAhead(path, s.severalQueues(path)) {
+		return 0
 	}
-	n := s.q.WriteRun(d, ps, flags&More != 0)
-	if fitsRing && (n > 0 || flags&More != 0) {
+	// What follows the run goes back to the ring, and so cannot share its system call.
+	n := runLength(ps, maxRun)
+	if n < len(ps) && len(ps[n]) > 0 && len(ps[n]) < size {
+		n++
+	}
+	more = more && n == len(ps)
+	if n = s.q.WriteRun(d, ps[:n], more); n > 0 || more {
 		s.noteRun(path, size)
 		s.runs.filled = n == 0 // so that send posts it, for others to join
 	}
