@@ -103,6 +103,14 @@ func read(policies *ipsec.Cache, ifindex int) (*Verdicts, error) {
 			refused[p] = true
 		}
 	}
+	diverted := map[int]bool{}
+	for _, family := range []int{netlink.FAMILY_V4, netlink.FAMILY_V6} {
+		if diverted[family], err = divertsLocal(family); err != nil {
+			return nil, err
+		} else if diverted[family] {
+			refused[everything(family)] = true
+		}
+	}
 	// These refusals are absolute, so no longer prefix may overrule one.
 	for p := range verdicts {
 		for bits := range p.Bits() {
@@ -131,6 +139,13 @@ func read(policies *ipsec.Cache, ifindex int) (*Verdicts, error) {
 	}
 	if refused[everything(netlink.FAMILY_V6)] {
 		v.why6 = policy
+	}
+	const rule = "the kernel has to receive, as a routing rule comes before the table local: see `ip rule`"
+	if diverted[netlink.FAMILY_V4] {
+		v.why4 = rule
+	}
+	if diverted[netlink.FAMILY_V6] {
+		v.why6 = rule
 	}
 	return v, nil
 }

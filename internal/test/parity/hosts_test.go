@@ -41,6 +41,12 @@ var routes = map[string]setup{
 	},
 	"local route":       {host: `$IP route add local $VIPNET dev lo`, local: "ANY:7001", to: "VIP:7001", want: outcome{way: anyWay}},
 	"not a local route": {local: "ANY:7001", to: "VIP:7001", want: lost},
+	"rule ahead of the local table": {
+		host: `$IP rule add pref 9 table local; $IP rule del pref 0; $IP rule add pref 5 iif veth0 blackhole`, want: lost,
+	},
+	"rule for a mark ahead of the local table": {
+		host: `$IP rule add pref 9 table local; $IP rule del pref 0; $IP rule add pref 5 fwmark 7 blackhole`,
+	},
 }
 
 var sysctls = map[string]setup{
