@@ -82,7 +82,7 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	}
 	flow := host.Flow{
 		Src: netip.AddrPortFrom(src, t.cfg.Local.Port()), Dst: netip.AddrPortFrom(dst, peer.Port()),
-		Link: p.Scope, Mark: t.cfg.Mark, TOS: t.cfg.TOS,
+		Link: cmp.Or(p.Scope, t.cfg.Device), Mark: t.cfg.Mark, TOS: t.cfg.TOS,
 	}
 	route, err := t.host.Route(flow)
 	var link *host.Link

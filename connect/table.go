@@ -21,8 +21,10 @@ type Config struct {
 	// Interface is the index for multicast, for limited broadcast and for
 	// link-local addresses without a zone. It may be 0.
 	Interface int
-	Mark      uint32
-	TOS       uint8
+	// Device is the index of the interface that the socket is bound to, or 0.
+	Device int
+	Mark   uint32
+	TOS    uint8
 	// TTL4 and TTL6 are used where the route has no hop limit of its own, and
 	// with FixedTTL everywhere. One that is 0 follows the route and the host's
 	// settings, as on a socket where it was never set.

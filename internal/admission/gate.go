@@ -40,7 +40,7 @@ type Config struct {
 	// under it whenever a true answer of Admitted may have become false.
 	Sending sync.Locker
 	Closed  func()
-	// Changed tells that Translated has changed.
+	// Changed tells that Translated or Unwitnessed has changed.
 	Changed func()
 }
 
@@ -51,7 +51,7 @@ type Gate struct {
 	since time.Time
 	out   outbound // guarded by cfg.Sending
 
-	translated atomic.Bool
+	translated, unwitnessed atomic.Bool
 
 	mu      sync.Mutex
 	waiting []candidate
@@ -82,6 +82,16 @@ func (g *Gate) Arrived(f Flow, datagrams int, at time.Time) {
 // Translated reports that conntrack did not have the flow that it was last asked for
 // as the endpoint sees it.
 func (g *Gate) Translated() bool { return g.translated.Load() }
+
+// Unwitnessed reports that the last datagram whose evidence was awaited did not leave
+// as the ring would have sent it.
+func (g *Gate) Unwitnessed() bool { return g.unwitnessed.Load() }
+
+func (g *Gate) note(flag *atomic.Bool, value bool) {
+	if flag.Swap(value) != value {
+		g.cfg.Changed()
+	}
+}
 
 // End stops the gate's work. The caller revokes what AdmitInbound has admitted.
 func (g *Gate) End() {
@@ -129,9 +139,7 @@ func (g *Gate) ask() {
 
 func (g *Gate) judge(c candidate) {
 	tracked := g.cfg.Tracked(c.flow.Local, c.flow.Peer, lifetime)
-	if g.translated.Swap(!tracked) == tracked {
-		g.cfg.Changed()
-	}
+	g.note(&g.translated, !tracked)
 	switch age := max(time.Since(c.at), 0); {
 	case !tracked || age >= renewal:
 	case c.inbound:

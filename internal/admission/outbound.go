@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"maps"
 	"time"
 )
@@ -25,8 +26,9 @@ type admission struct {
 }
 
 type witness struct {
-	flow Flow
-	sent time.Time
+	flow  Flow
+	sent  time.Time
+	first time.Time // when the first of those still without evidence was sent
 }
 
 // Admitted reports whether f's next datagram may take the ring.
@@ -52,7 +54,8 @@ func (g *Gate) Attempt(f Flow, build func() []byte) bool {
 	if o.witnesses == nil {
 		o.witnesses, o.admitted = map[header]witness{}, map[Flow]*admission{}
 	}
-	o.witnesses[h] = witness{f, time.Now()}
+	now := time.Now()
+	o.witnesses[h] = witness{f, now, cmp.Or(o.witnesses[h].first, now)}
 	g.sweepLater()
 	return true
 }
@@ -69,6 +72,7 @@ func (g *Gate) Left(frame []byte, at time.Time) {
 	}
 	g.cfg.Sending.Unlock()
 	if awaited {
+		g.note(&g.unwitnessed, false)
 		g.consider(candidate{flow: w.flow, at: w.sent})
 	}
 }
@@ -93,7 +97,12 @@ func (g *Gate) sweep() {
 	g.cfg.Sending.Lock()
 	defer g.cfg.Sending.Unlock()
 	o, now := &g.out, time.Now()
-	maps.DeleteFunc(o.witnesses, func(_ header, w witness) bool { return now.Sub(w.sent) > renewal })
+	maps.DeleteFunc(o.witnesses, func(_ header, w witness) bool {
+		if now.Sub(w.first) > renewal && o.admitted[w.flow] == nil {
+			g.note(&g.unwitnessed, true)
+		}
+		return now.Sub(w.sent) > renewal+sweepInterval
+	})
 	maps.DeleteFunc(o.admitted, func(_ Flow, a *admission) bool {
 		a.due = now.Sub(a.at) > renewal
 		return now.Sub(a.at) > lifetime-2*sweepInterval

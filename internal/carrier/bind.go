@@ -17,12 +17,18 @@ import (
 
 // share calls bind, and has the socket steered together with the others on its port.
 func (b *binding) share(bind func() error) (err error) {
-	b.shared, err = fastpath.Share(b.host, func() (netip.AddrPort, error) {
-		if err := bind(); err != nil {
-			return netip.AddrPort{}, err
-		}
-		return b.addrs.Load().local, nil
-	}, func(program []unix.SockFilter) { b.socket.Choose(program) })
+	o := b.opts
+	listens := !o.KernelOnly && !o.Peer.IsValid() && (o.Adopt == nil || !b.addrs.Load().peer.IsValid())
+	b.shared, err = fastpath.Share(fastpath.Sharer{
+		Host: b.host, Port: o.Local.Port(), Listens: listens, Obeys: o.Obey,
+		Choose: func(program []unix.SockFilter) { b.socket.Choose(program) },
+		Bind: func() (netip.AddrPort, error) {
+			if err := bind(); err != nil {
+				return netip.AddrPort{}, err
+			}
+			return b.addrs.Load().local, nil
+		},
+	})
 	if err == nil {
 		b.readAddrs(b.addrs.Load().peer)
 	}

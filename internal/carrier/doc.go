@@ -41,6 +41,6 @@
 // close an AF_XDP socket. The locks that are, come before all of them but
 // framed.Conn.mu, and neither a send nor a receive takes one:
 //
-//	fastpath.Lease.sockets, fastpath.filter.mu, groups.mu
+//	fastpath.Lease.sockets, fastpath.filter.mu, fastpath.bindOrder, groups.mu
 //	bpf.Program.sourcesMu, pin.Folder.mu, the address cache of host.Host, the conntrack socket
 package carrier

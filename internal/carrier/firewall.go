@@ -43,6 +43,8 @@ func (f *firewall) obstacle(connected bool) string {
 	case f.gate == nil:
 	case f.state.Reroutes:
 		return "the kernel has to send, as an output chain may mark datagrams for a routing rule: see `nft list ruleset` and `ip rule`, or set FirewallBypass"
+	case connected && f.gate.Unwitnessed():
+		return "the firewall drops or rewrites the flow's datagrams, as under NAT, so the kernel sends them: see `nft list ruleset`"
 	case connected && f.gate.Translated():
 		return "the flow is under NAT, or conntrack has no entry for it, so the kernel carries it: see `conntrack -L`"
 	}
@@ -59,8 +61,8 @@ func (f *firewall) remark(obeys bool) string {
 	return "the rings bypass the firewall (" + f.state.Ruleset + ")"
 }
 
-// bar returns why the rings on c's interface would not give a socket's result. The
-// caller is the selector's goroutine, or holds s.mu.
+// bar returns why the rings on c's interface would not give a socket's result. It
+// needs s.mu.
 func (s *selector) bar(c *candidate) error {
 	o, set := s.b.opts, s.out.settings.Load()
 	var why string
@@ -98,50 +100,65 @@ func (s *selector) inspect(c *candidate) error {
 		if s.wall.watcher == nil {
 			return cmp.Or(err, net.ErrClosed)
 		}
-		s.followFirewall()
+		if s.followFirewall(); s.b.opts.Obey {
+			go s.watchFirewall()
+		}
 	}
 	if s.b.opts.Obey {
 		if shaping := s.wall.watcher.Shaping(s.b.host.Current(c.link)); shaping != c.shaping {
 			s.update(func() { c.shaping = shaping })
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return s.bar(c)
+}
+
+// watchFirewall is a goroutine of its own, as the selector's can be held up for
+// seconds, by attaching to another interface for one.
+func (s *selector) watchFirewall() {
+	for {
+		changed := s.b.host.Changed.Next()
+		s.followFirewall()
+		select {
+		case <-changed:
+		case <-s.life.Done():
+			return
+		}
+	}
 }
 
 // followFirewall ends every admission if the ruleset has changed.
 func (s *selector) followFirewall() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	f := &s.wall
-	if f.watcher == nil {
+	if f.watcher == nil || s.last != nil {
 		return
 	}
 	state := f.watcher.State()
 	if state == f.state && f.settled {
 		return
 	}
-	s.update(func() {
-		if s.last != nil {
-			return
+	defer s.changed.Notify()
+	if f.gate != nil {
+		f.gate.End()
+	}
+	f.state, f.settled, f.gate, f.failure = state, true, nil, nil
+	if s.b.opts.Obey && state.Ruleset != "" {
+		gate := s.newGate()
+		f.gate, f.failure = gate, s.in.trace(func(m *Message, link, datagrams int) { s.arrived(gate, m, link, datagrams) })
+	} else {
+		s.in.untrace()
+	}
+	f.witnesses.Store(f.gate)
+	s.out.setGate(f.gate, state, &s.in.socketShared)
+	for _, c := range s.candidates {
+		if c.held != nil {
+			_ = c.held.lease.Revoke()
+			_ = s.steer(c) // which the review tries again
 		}
-		if f.gate != nil {
-			f.gate.End()
-		}
-		f.state, f.settled, f.gate, f.failure = state, true, nil, nil
-		if s.b.opts.Obey && state.Ruleset != "" {
-			f.gate = s.newGate()
-			gate := f.gate
-			f.failure = s.in.trace(func(m *Message, link, datagrams int) { s.arrived(gate, m, link, datagrams) })
-		} else {
-			s.in.untrace()
-		}
-		f.witnesses.Store(f.gate)
-		s.out.setGate(f.gate, state)
-		for _, c := range s.candidates {
-			if c.held != nil && !s.deaf {
-				_ = c.held.lease.Revoke()
-				_ = s.steer(c) // which the review tries again
-			}
-		}
-	})
+	}
 }
 
 func (s *selector) newGate() (gate *admission.Gate) {

@@ -45,6 +45,30 @@ func (g *groups) hears(to netip.Addr, link int) bool {
 	})
 }
 
+// moveTo follows the making of a new interface called Options.Interface, and joins
+// there the groups that went with the old one. Info tells of a socket that could not follow.
+func (b *binding) moveTo(link *host.Link) {
+	old := b.named.Swap(link).Index
+	_ = b.socket.MoveTo(link.Index, b.opts.SoleMember)
+	g := &b.groups
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	list := slices.Clone(*g.list.Load())
+	for _, m := range list {
+		if m.Interface == old {
+			_ = b.socket.SetMembership(m, false) // the socket still lists it
+		}
+	}
+	for i, m := range list {
+		if m.Interface == old {
+			if m.Interface = link.Index; b.socket.SetMembership(m, true) == nil {
+				list[i] = m
+			}
+		}
+	}
+	g.list.Store(&list)
+}
+
 // onRings reports whether the rings carry the endpoint's groups.
 func (b *binding) onRings() bool { return b.opts.SoleMember && b.groups.exclusive }
 

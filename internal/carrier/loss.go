@@ -19,20 +19,32 @@ func (s *selector) noteLosses() {
 		link := s.b.host.Current(c.link)
 		switch {
 		case c.gone:
-			if successor, err := s.b.host.LinkByName(c.name); err == nil && s.candidateOn(successor) == nil {
-				if s.b.named.Load() != nil && s.b.named.Load().Life == c.link.Life {
-					s.b.named.Store(successor)
-					s.out.readSettings()
-				}
-				s.update(func() { *c = candidate{link: successor, name: c.name} })
-			}
+			s.findSuccessor(c)
 		case link.Life.Ended.Load():
-			s.loseLink(c)
+			if s.loseLink(c); s.ended == nil {
+				s.findSuccessor(c)
+			}
 		case c.held != nil && c.held.lease.Detached():
 			s.retire(c, cmp.Or(c.held.lease.Eviction(), errDetached(link)))
 			s.update(func() { c.lasting = true })
 		}
 	}
+}
+
+// findSuccessor moves c to a new interface of its name, if there is one.
+func (s *selector) findSuccessor(c *candidate) {
+	if c.name == "" {
+		return
+	}
+	successor, err := s.b.host.LinkByName(c.name)
+	if err != nil || s.candidateOn(successor) != nil {
+		return
+	}
+	if named := s.b.named.Load(); named != nil && named.Life == c.link.Life {
+		s.b.moveTo(successor)
+		s.out.readSettings()
+	}
+	s.update(func() { *c = candidate{link: successor, name: c.name} })
 }
 
 // loseLink goes on if the endpoint makes sense without c's interface, and fails it

@@ -32,7 +32,7 @@ func (s *selector) review() {
 		switch {
 		case c.held != nil:
 			s.maintain(c)
-		case s.wants(c) && (time.Now().After(c.retryAt) || s.b.host.Current(c.link) != c.failedOn) && !s.stillTaken(c):
+		case s.wants(c) && (time.Now().After(c.retryAt) || !isTaken(c.failure) && s.b.host.Current(c.link) != c.failedOn) && !s.stillTaken(c):
 			_ = s.attach(s.life, c, c.failure) // which notes its failure in c
 		}
 	}
@@ -83,11 +83,11 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 		s.update(func() {
 			c.failure, c.failedOn, c.retryAt = err, link, time.Now().Add(retryInterval)
 			if isTaken(err) && (o.Adopt != nil || s.b.shared != nil) {
-				// Without Pin, a try that fails although no program is there may have reset the link.
-				if c.patience = max(2*c.patience, firstPatience); o.Pin != "" {
-					c.patience = min(c.patience, lookPause)
+				c.retryAt = time.Now().Add(lookPause)
+				if errors.Is(err, fastpath.ErrQueueTaken) { // which only attaching shows, and that can reset the link
+					c.patience = max(2*c.patience, queuePatience)
+					c.retryAt = time.Now().Add(c.patience)
 				}
-				c.retryAt = time.Now().Add(c.patience)
 			} else {
 				c.lasting = c.lasting || !fastpath.MayHeal(err)
 			}
@@ -97,7 +97,8 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 }
 
 // A successor looks every lookPause whether the interface is free.
-const firstPatience, lookPause = 20 * time.Millisecond, 100 * time.Millisecond
+// After finding a queue taken it waits queuePatience, and twice as long each time.
+const lookPause, queuePatience = 50 * time.Millisecond, 30 * time.Second
 
 func isTaken(err error) bool { return errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EEXIST) }
 
@@ -106,7 +107,7 @@ func (s *selector) stillTaken(c *candidate) bool {
 	if !isTaken(c.failure) || s.b.opts.Pin != "" || !fastpath.Occupied(s.life, s.b.host, c.link) {
 		return false
 	}
-	s.update(func() { c.retryAt, c.patience = time.Now().Add(lookPause), 0 })
+	s.update(func() { c.retryAt = time.Now().Add(lookPause) })
 	return true
 }
 
@@ -124,6 +125,7 @@ func (s *selector) install(ctx context.Context, c *candidate, a *attachment) (er
 		}
 		if err == nil {
 			err = a.steer(s.b, s.own, s.wall.gate != nil)
+			c.lasting = err != nil // another try would attach again
 		}
 		if err != nil {
 			return
@@ -148,10 +150,13 @@ func (s *selector) maintain(c *candidate) {
 	_ = s.inspect(c) // steer heeds what it finds
 	failure := a.lease.TakeUpQueues()
 	s.update(func() {
-		if s.last != nil || s.deaf {
+		if c.retryAt = (time.Time{}); s.last != nil {
 			return
 		}
-		c.retryAt = time.Time{}
+		if s.deaf {
+			_ = s.steer(c)
+			return
+		}
 		if err, steerErr := a.readRings(s.in), s.steer(c); failure != nil || err != nil || steerErr != nil {
 			c.retryAt = time.Now().Add(retryInterval)
 		}
@@ -165,7 +170,7 @@ func (s *selector) steer(c *candidate) error {
 		a.barred = barred
 		s.out.useRing(a.link, !barred)
 	}
-	if a.barred {
+	if a.barred || s.deaf {
 		a.unsteer()
 		return nil
 	}

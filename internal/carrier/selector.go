@@ -38,14 +38,14 @@ type selector struct {
 	home       *candidate // where the endpoint's ordinary traffic goes, or nil
 	obstacle   error      // why there is no home, or no use in attaching there
 	own        *host.Addresses
-	wall       firewall
 	ended      error // why the endpoint has failed for good
 
 	// mu guards these.
 	leases    []*fastpath.Lease // those not yet released
 	pastDrops uint64            // of the others
-	deaf      bool              // after CloseRead
-	last      *Info             // as at stop
+	wall      firewall
+	deaf      bool  // after CloseRead
+	last      *Info // as at stop
 }
 
 // candidate is an interface on which the endpoint has, or would like, an attachment.
@@ -60,7 +60,7 @@ type candidate struct {
 	lasting  bool          // only Attach tries again
 	failedOn *host.Link    // as it was then
 	retryAt  time.Time     // zero: with the next change
-	patience time.Duration // of a successor that waits for the interface
+	patience time.Duration // of a successor that found a queue taken
 	gone     bool          // link was deleted, and name has no successor yet
 }
 
@@ -102,6 +102,8 @@ func (s *selector) startAside() {
 
 // openingError follows the first review.
 func (s *selector) openingError() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	why := s.obstacle
 	if why == nil && s.home != nil {
 		why = cmp.Or(s.home.failure, s.bar(s.home))
@@ -133,12 +135,14 @@ func (s *selector) follow(changed <-chan struct{}) {
 }
 
 func (s *selector) nextRetry() (at time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, c := range s.candidates {
 		if !c.retryAt.IsZero() && (c.held != nil || s.wants(c) && s.bar(c) == nil) && (at.IsZero() || c.retryAt.Before(at)) {
 			at = c.retryAt
 		}
 	}
-	if soonest := time.Now().Add(firstPatience); !at.IsZero() && at.Before(soonest) {
+	if soonest := time.Now().Add(lookPause / 2); !at.IsZero() && at.Before(soonest) {
 		return soonest
 	}
 	return at
@@ -176,7 +180,7 @@ func (s *selector) update(change func()) {
 func (s *selector) readdress() {
 	s.update(func() {
 		for _, c := range s.candidates {
-			if c.held != nil && s.last == nil && !s.deaf {
+			if c.held != nil && s.last == nil {
 				_ = s.steer(c) // what is not steered reaches the socket
 			}
 		}

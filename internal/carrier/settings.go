@@ -11,7 +11,7 @@ import (
 func (s *sender) describe() connect.Config {
 	set := s.settings.Load()
 	return connect.Config{
-		Local: s.b.addrs.Load().local, Interface: s.b.namedIndex(), Mark: set.Mark, TOS: set.TOS,
+		Local: s.b.addrs.Load().local, Interface: s.b.namedIndex(), Device: set.Device, Mark: set.Mark, TOS: set.TOS,
 		TTL4: set.TTL4, TTL6: set.TTL6, FixedTTL: true, FlowLabels: set.FlowLabels,
 		Groups: s.b.opts.SoleMember, GroupTTL4: set.GroupTTL4, GroupTTL6: set.GroupTTL6,
 	}

@@ -42,6 +42,7 @@ func (d *device) open(ctx context.Context, r Request) error {
 		return err
 	}
 	now := conditions{driver, d.link.MTU, d.link.Up, Lockable()}
+	d.conditions = now
 	if last, ok := errors.AsType[*attachError](r.After); ok && last.conditions == now {
 		return last
 	}

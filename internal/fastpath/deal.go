@@ -24,7 +24,12 @@ func (p *sharedPort) wanted() map[ruleKey][]member {
 			}
 		}
 	}
-	for _, members := range want {
+	for key, members := range want {
+		// As in the kernel, IPv4 sockets come before dual-stack ones.
+		if is4 := func(m member) bool { return m.socket.bound.Addr().Is4() }; slices.ContainsFunc(members, is4) {
+			members = slices.DeleteFunc(members, func(m member) bool { return !is4(m) })
+			want[key] = members
+		}
 		slices.SortFunc(members, func(a, b member) int { return a.lease.share.slot - b.lease.share.slot })
 	}
 	for key := range links {
@@ -63,7 +68,7 @@ func (p *sharedPort) reconcile() (err error) {
 				p.installed[key] = rule
 			}
 		}
-		if len(members) > 1 && key.local == members[0].rules[0].Local && !key.peer.IsValid() {
+		if len(members) > 1 && key.local.Addr().Is4() == members[0].socket.bound.Addr().Is4() && !key.peer.IsValid() {
 			bound := members[0].socket.bound
 			dealt[bound] = append(dealt[bound], members)
 		}
@@ -77,7 +82,7 @@ func (p *sharedPort) reconcile() (err error) {
 	for bound, group := range p.groups {
 		if program := chooser(group, dealt[bound]); !slices.Equal(program, p.choices[bound]) {
 			p.choices[bound] = program
-			group[0].choose(program)
+			group[0].sharer.Choose(program)
 		}
 	}
 	return err

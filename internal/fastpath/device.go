@@ -5,6 +5,7 @@ package fastpath
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -68,11 +69,12 @@ type device struct {
 	closing                 sync.WaitGroup // the RX sockets of released leases
 
 	// These are fixed once it is open.
-	program *bpf.Program
-	pin     string // its folder, or ""
-	mode    Mode
-	stride  int // XSKMAP entries per lease
-	pool    *pool
+	program    *bpf.Program
+	pin        string // its folder, or ""
+	mode       Mode
+	stride     int // XSKMAP entries per lease
+	pool       *pool
+	conditions conditions
 
 	filters  filters
 	detached atomic.Bool // by somebody else
@@ -102,10 +104,13 @@ func Acquire(ctx context.Context, r Request) (lease *Lease, err error) {
 		return err
 	})
 	if err != nil {
+		err = explain(err, link.Name)
 		if closed := d.leave(); closed != nil {
-			<-closed
+			if <-closed; !errors.Is(err, unix.ENOBUFS) { // which is no room beside others that have just left
+				err = &attachError{err, d.conditions}
+			}
 		}
-		return nil, explain(err, link.Name)
+		return nil, err
 	}
 	return lease, nil
 }

@@ -12,6 +12,10 @@ import (
 	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
+// ErrQueueTaken is the EBUSY that shows only after attaching: another process has
+// bound a queue.
+var ErrQueueTaken = fmt.Errorf("%w", unix.EBUSY)
+
 // MayHeal reports whether an error of Acquire can go away unannounced, and is worth
 // another try. A process gains no privileges by waiting, and taking an interface
 // as soon as it is free would rob a service that is restarting.
@@ -42,7 +46,7 @@ func explain(err error, name string) error {
 	case errors.Is(err, unix.ENOBUFS):
 		text = "the frames don't fit in lockable memory: raise `ulimit -l`, grant CAP_IPC_LOCK, or lower Config.Queues, RxRing or TxRing"
 	case errors.Is(err, unix.EBUSY):
-		text = fmt.Sprintf("another process has AF_XDP sockets on %s: stop it, or use the kernel path", advice.Printable(name))
+		return advice.Add(ErrQueueTaken, fmt.Sprintf("another process has AF_XDP sockets on %s: stop it, or use the kernel path", advice.Printable(name)))
 	default:
 		line, _, _ := strings.Cut(err.Error(), "\n")
 		text = fmt.Sprintf("no AF_XDP on %s (%s): see `xdpfab doctor %s`, or use the kernel path", advice.Printable(name), line, advice.Quote(name))

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/bpf"
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
 )
 
@@ -16,12 +17,11 @@ import (
 // the queues among themselves, and a more specific socket comes first, also if it
 // has no rings.
 type SharedSocket struct {
-	key portKey
-	// choose gives the socket's reuseport group a program, or with nil takes it away.
-	choose func([]unix.SockFilter)
+	key    portKey
+	sharer Sharer
 
 	// sharedPorts guards the rest.
-	bound, local, peer netip.AddrPort // local is what a connect has made of bound
+	bound, local, peer netip.AddrPort // bound names its group, and is zero without one
 	members            []member
 }
 
@@ -56,20 +56,47 @@ var sharedPorts = struct {
 	open map[portKey]*sharedPort
 }{open: map[portKey]*sharedPort{}}
 
-// Share calls bind, which returns the socket's address. The kernel numbers the
-// sockets of a group in the order of their binding, so no two calls overlap.
-func Share(h *host.Host, bind func() (netip.AddrPort, error), choose func([]unix.SockFilter)) (*SharedSocket, error) {
-	sharedPorts.Lock()
-	defer sharedPorts.Unlock()
-	bound, err := bind()
+// bindOrder keeps the binds and closes on one port from overlapping, as the kernel
+// numbers the sockets of a group by their order. A close can wait for the kernel, so
+// other ports mostly have other locks.
+var bindOrder [251]sync.Mutex
+
+// Sharer describes a socket to Share.
+type Sharer struct {
+	Host *host.Host
+	Port uint16 // 0 for one that the kernel chooses, or that is bound already
+	// Bind returns the socket's address.
+	Bind func() (netip.AddrPort, error)
+	// Choose gives the socket's reuseport group a program, or with nil takes it away.
+	Choose func([]unix.SockFilter)
+	// Listens is set for a socket without a peer that may get rings, and Obeys if
+	// those then keep to the firewall.
+	Listens, Obeys bool
+}
+
+var errMixedFirewall = advice.Add(unix.EINVAL, "the listeners on one address share a steering rule: give them all the same Config.Path and Firewall")
+
+// Share binds a socket. After an error the caller closes it, if there is one.
+func Share(sharer Sharer) (*SharedSocket, error) {
+	order := &bindOrder[int(sharer.Port)%len(bindOrder)]
+	order.Lock()
+	defer order.Unlock()
+	bound, err := sharer.Bind()
 	if err != nil {
 		return nil, err
 	}
-	s := &SharedSocket{key: portKey{h, bound.Port()}, choose: choose, bound: bound, local: bound}
+	sharedPorts.Lock()
+	defer sharedPorts.Unlock()
+	s := &SharedSocket{key: portKey{sharer.Host, bound.Port()}, sharer: sharer, bound: bound, local: bound}
 	p := sharedPorts.open[s.key]
 	if p == nil {
 		p = &sharedPort{groups: map[netip.AddrPort][]*SharedSocket{}, installed: map[ruleKey]bpf.Rule{}, choices: map[netip.AddrPort][]unix.SockFilter{}}
 		sharedPorts.open[s.key] = p
+	}
+	if sharer.Listens && slices.ContainsFunc(p.groups[bound], func(other *SharedSocket) bool {
+		return other.sharer.Listens && !other.peer.IsValid() && other.sharer.Obeys != sharer.Obeys
+	}) {
+		return nil, errMixedFirewall
 	}
 	p.groups[bound] = append(p.groups[bound], s)
 	_ = p.reconcile() // what is not steered reaches the sockets
@@ -80,25 +107,39 @@ func Share(h *host.Host, bind func() (netip.AddrPort, error), choose func([]unix
 func (s *SharedSocket) Connected(local, peer netip.AddrPort) {
 	sharedPorts.Lock()
 	defer sharedPorts.Unlock()
+	p := sharedPorts.open[s.key]
+	if s.bound.Addr().IsUnspecified() {
+		// Getting an address has taken the socket out of the kernel's group.
+		p.remove(s)
+		s.bound = netip.AddrPort{}
+		p.groups[s.bound] = append(p.groups[s.bound], s)
+	}
 	s.local, s.peer = local, peer
-	_ = sharedPorts.open[s.key].reconcile()
+	_ = p.reconcile()
 }
 
 // Close calls closeSocket. No lease is steered for the socket any more.
 func (s *SharedSocket) Close(closeSocket func()) {
+	order := &bindOrder[int(s.key.port)%len(bindOrder)]
+	order.Lock()
+	defer order.Unlock()
 	sharedPorts.Lock()
-	defer sharedPorts.Unlock()
-	closeSocket()
-	// The kernel moves its last socket into the gap.
 	p := sharedPorts.open[s.key]
+	p.remove(s)
+	if _ = p.reconcile(); len(p.groups) == 0 {
+		delete(sharedPorts.open, s.key)
+	}
+	sharedPorts.Unlock()
+	closeSocket()
+}
+
+// remove moves the group's last socket into the gap, as the kernel does.
+func (p *sharedPort) remove(s *SharedSocket) {
 	group := p.groups[s.bound]
 	group[slices.Index(group, s)] = group[len(group)-1]
 	if p.groups[s.bound] = group[:len(group)-1]; len(group) == 1 {
 		delete(p.groups, s.bound)
 		delete(p.choices, s.bound)
-	}
-	if _ = p.reconcile(); len(p.groups) == 0 {
-		delete(sharedPorts.open, s.key)
 	}
 }
 

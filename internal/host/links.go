@@ -181,11 +181,11 @@ func (h *Host) loadLinks() error {
 		listed[l.Index] = l
 	}
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	t, changed := &h.links, false
+	var missing []int
 	for index := range t.byIndex {
-		if listed[index] == nil && err == nil {
-			listed[index] = nil // it is gone
+		if listed[index] == nil {
+			missing = append(missing, index)
 		}
 	}
 	for index, l := range listed {
@@ -193,6 +193,10 @@ func (h *Host) loadLinks() error {
 	}
 	if t.heard = nil; changed {
 		h.announce()
+	}
+	h.mu.Unlock()
+	for _, index := range missing {
+		h.loadLink(index) // a listing that a change cut into can skip one
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package udp
 
 import (
 	"net/netip"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,4 +42,27 @@ func (s *Socket) SetMembership(m Membership, member bool) error {
 	return s.Control(func(fd int) error {
 		return unix.SetsockoptString(fd, level, option, string(unsafe.Slice((*byte)(unsafe.Pointer(&request)), size)))
 	})
+}
+
+// MoveTo has the socket send to groups on another interface, and with only hear
+// nothing but that one. Changing the interface of such a socket needs CAP_NET_RAW.
+func (s *Socket) MoveTo(index int, only bool) error {
+	return s.Control(func(fd int) error {
+		if only {
+			if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, index); err != nil {
+				return err
+			}
+		}
+		return s.sendGroupsOn(index)
+	})
+}
+
+func (s *Socket) sendGroupsOn(index int) (err error) {
+	if s.v6 {
+		err = unix.SetsockoptInt(s.fd, unix.SOL_IPV6, unix.IPV6_MULTICAST_IF, index)
+	}
+	if s.v4 && err == nil {
+		err = unix.SetsockoptIPMreqn(s.fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(index)})
+	}
+	return os.NewSyscallError("setsockopt", err)
 }

@@ -107,6 +107,9 @@ func (s *Socket) LeaveToSuccessor() {
 		if s.offered.Swap(false) && s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) == offered {
 			_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, 0)
 			_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 0)
+			for err := error(nil); err == nil; { // evidence of sends outlasts that
+				_, _, err = unix.Recvfrom(fd, nil, unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
+			}
 			s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
 		}
 		return nil

@@ -119,9 +119,8 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 		set(opt.when && s.v4, unix.SOL_IP, opt.v4, opt.to)
 		set(opt.when && s.v6, unix.SOL_IPV6, opt.v6, opt.to)
 	}
-	set(o.Multicast != 0 && s.v6, unix.SOL_IPV6, unix.IPV6_MULTICAST_IF, o.Multicast)
-	if o.Multicast != 0 && s.v4 && err == nil {
-		err = os.NewSyscallError("setsockopt", unix.SetsockoptIPMreqn(s.fd, unix.SOL_IP, unix.IP_MULTICAST_IF, &unix.IPMreqn{Ifindex: int32(o.Multicast)}))
+	if o.Multicast != 0 && err == nil {
+		err = s.sendGroupsOn(o.Multicast)
 	}
 	// Without CAP_NET_ADMIN the host's limits apply.
 	grow := func(force, name, size int) {
