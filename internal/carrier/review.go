@@ -28,6 +28,11 @@ func (s *selector) review() {
 		return
 	}
 	s.chooseHome()
+	// The home may be a new link with the index of one that has ended meanwhile. Rings
+	// are known by index, so the old one has to go before the new one comes.
+	if s.noteLosses(); s.ended != nil {
+		return
+	}
 	for _, c := range s.candidates {
 		switch {
 		case c.held != nil:
