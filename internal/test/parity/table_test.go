@@ -2,6 +2,7 @@ package parity
 
 import (
 	"maps"
+	"strings"
 	"testing"
 	"time"
 
@@ -67,6 +68,10 @@ func (s setup) compare(t *testing.T, f nettest.Family) {
 		within = 7 * time.Second
 	}
 	fast.run(fast.a, s.then)
+	// Reading tc's settings waits for the RTNL lock, which other tests can hold for seconds.
+	if e := fast.app.(*dgram.Endpoint); strings.HasPrefix(s.then, "tc ") && s.after != (outcome{}) {
+		nettest.Until(t, "the endpoint to hear of tc", func() bool { return e.Info().Path == dgram.PathKernel })
+	}
 	fast.follows(want, s.after.reach, within)
 	fast.matches(want, s.after)
 }
