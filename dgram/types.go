@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // Flags modify a send. An unknown flag, or two completion levels, is EINVAL.
@@ -97,20 +98,19 @@ type Message struct {
 	Local netip.Addr
 	// ECN is the IP header's two congestion bits. SendMsg sends them as they
 	// are, so clear them in a reply unless you mean to mark it.
-	ECN uint8
+	ECN     uint8
+	arrived packet.Stamp
 	// Seq is the sender's seq on a framed endpoint, for Commit. Otherwise 0.
 	Seq uint64
-
-	arrived int64 // in Unix nanoseconds
 }
 
 // Time returns when the datagram reached this host, however late it was read. It
 // is zero without Config.Timestamps.
 func (m Message) Time() time.Time {
-	if m.arrived == 0 {
+	if m.arrived == (packet.Stamp{}) {
 		return time.Time{}
 	}
-	return time.Unix(0, m.arrived)
+	return time.Unix(0, m.arrived.UnixNano())
 }
 
 // Completion is the outcome of one datagram, or an event that belongs to none.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/bpfclock"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // trace has the companion's datagrams looked at one by one. arrived may be nil.
@@ -16,14 +17,14 @@ func (r *receiver) trace(arrived func(m *Message, link, datagrams int)) error {
 		if !r.b.groups.hears(m.Local, link) {
 			return false
 		}
-		if arrived != nil && m.Time != 0 {
+		if arrived != nil && m.Stamp != (packet.Stamp{}) {
 			arrived(m, link, datagrams)
 		}
 		switch {
 		case !keepTime:
-			m.Time = 0
-		case m.Time == 0:
-			m.Time = since // the kernel starts stamping a moment after it is asked to
+			m.Stamp = packet.Stamp{}
+		case m.Stamp == packet.Stamp{}:
+			m.Stamp = packet.StampOf(since) // the kernel starts stamping a moment after it is asked to
 		}
 		return true
 	}))

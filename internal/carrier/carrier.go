@@ -99,6 +99,9 @@ type Dest struct {
 // Message converts to dgram.Message. Addresses are never IPv4-mapped.
 type Message = packet.Message
 
+// Stamp is the time of a Message.
+type Stamp = packet.Stamp
+
 // Info is dgram.Info, with XDP in place of Path.
 type Info struct {
 	XDP                bool

@@ -69,7 +69,7 @@ func (f *ringFeed) parse(ms []Message) int {
 	if f.stamped {
 		boot = bootTime()
 		for i, d := range descs[:n] {
-			ms[i].Time = boot + int64(binary.NativeEndian.Uint64(f.mem[d.Addr:]))
+			ms[i].Stamp = packet.StampOf(boot + int64(binary.NativeEndian.Uint64(f.mem[d.Addr:])))
 		}
 	}
 	for n < len(ms) && f.next != f.end {
@@ -89,7 +89,7 @@ func (f *ringFeed) parse(ms []Message) int {
 			continue
 		}
 		if f.stamped {
-			m.Time = boot + int64(binary.NativeEndian.Uint64(frame))
+			m.Stamp = packet.StampOf(boot + int64(binary.NativeEndian.Uint64(frame)))
 		}
 		if m.Local.Is6() {
 			m.Peer, m.Local = netip.AddrPortFrom(f.zone(m.Peer.Addr()), m.Peer.Port()), f.zone(m.Local)

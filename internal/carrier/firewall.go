@@ -181,7 +181,7 @@ func (s *selector) newGate() (gate *admission.Gate) {
 func (s *selector) arrived(gate *admission.Gate, m *Message, link, datagrams int) {
 	local, _ := s.b.Addrs()
 	flow := admission.Flow{Link: link, Local: netip.AddrPortFrom(m.Local.WithZone(""), local.Port()), Peer: withoutZone(m.Peer)}
-	gate.Arrived(flow, datagrams, time.Unix(0, m.Time))
+	gate.Arrived(flow, datagrams, time.Unix(0, m.Stamp.UnixNano()))
 }
 
 func withoutZone(a netip.AddrPort) netip.AddrPort {

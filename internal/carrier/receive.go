@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/xdpfab/xdpfab/internal/deadline"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 const (
@@ -64,7 +65,11 @@ func (r *receiver) open() error {
 
 func (r *receiver) newSocketFeed() socketFeed {
 	local, _ := r.b.Addrs()
-	return socketFeed{r.b.socket.NewReader(firstBuffers, local.Addr(), r.b.zone), r}
+	buffers := firstBuffers
+	if r.b.opts.KernelOnly {
+		buffers = udp.BusyBuffers // growing amid traffic would stall it
+	}
+	return socketFeed{r.b.socket.NewReader(buffers, local.Addr(), r.b.zone), r}
 }
 
 func (r *receiver) Receive(limit int) (Loan, error) {

@@ -15,7 +15,7 @@ const (
 	// sharedSleepCost is a datagram's part of that where the senders do not wait for
 	// replies, so that several arrive during one sleep. A backlog is the sign of such
 	// traffic, and holds for backlogWaits waits.
-	sharedSleepCost       = 3 * time.Microsecond
+	sharedSleepCost       = 5 * time.Microsecond
 	backlog, backlogWaits = 3, 2048
 	// batchBonus is earned for each further datagram of a batch. A sender of batches is
 	// at its limit, and would pay for the waking.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/deadline"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 const (
@@ -80,7 +81,7 @@ func (r *receiver) readUntilStopped() error {
 			continue
 		}
 		if r.s.opts.Timestamps {
-			m.Time = arrival(oob[:oobn])
+			m.Stamp = packet.StampOf(arrival(oob[:oobn]))
 		}
 		if len(free) < n {
 			free = make([]byte, chunk)

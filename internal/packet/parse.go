@@ -24,13 +24,13 @@ type Message struct {
 	Peer  netip.AddrPort
 	Local netip.Addr
 	ECN   uint8
+	Stamp Stamp // of its arrival; zero unless asked for
 	Seq   uint64
-	Time  int64 // of its arrival, in Unix nanoseconds; 0 unless asked for
 }
 
 // Parse reports whether frame is a valid, unfragmented UDP datagram, with at
 // most one 802.1Q tag and no IP options or extension headers. If so it sets all
-// of m but Seq and Time, with Data inside frame and addresses without zones.
+// of m but Stamp and Seq, with Data inside frame and addresses without zones.
 //
 // It verifies the lengths and the UDP checksum, and leaves the IPv4 header's to
 // the XDP program. trustUnfinished also accepts a checksum field that holds only the

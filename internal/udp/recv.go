@@ -13,8 +13,8 @@ const (
 	// bufferSize holds any datagram or GRO batch. The extra cache line keeps the
 	// buffers' first bytes out of each other's cache sets.
 	bufferSize = 65536 + 64
-	// busyBuffers is how many buffers a Reader has once its socket has proved busy.
-	busyBuffers = 32
+	// BusyBuffers is how many buffers a Reader has once its socket has proved busy.
+	BusyBuffers = 32
 )
 
 // Reader receives in batches, and splits what GRO has merged.
@@ -23,7 +23,7 @@ type Reader struct {
 	Fixed bool
 	// Sieve, if set, sees the first of each run of datagrams that GRO has merged,
 	// with the index of its interface. Read drops the runs that it refuses. That
-	// index and the message's Time need Socket.Trace.
+	// index and the message's Stamp need Socket.Trace.
 	Sieve func(m *packet.Message, link, datagrams int) (keep bool)
 	// Stopped keeps it from the socket. Read still returns what is buffered.
 	Stopped bool
@@ -98,8 +98,8 @@ func (r *Reader) Read(ms []packet.Message) int {
 func (r *Reader) buffer(i int) []byte { return r.buffers[i*bufferSize:][:bufferSize] }
 
 func (r *Reader) fill() {
-	if r.got == len(r.headers) && r.got < busyBuffers && !r.Fixed {
-		r.allocate(busyBuffers)
+	if r.got == len(r.headers) && r.got < BusyBuffers && !r.Fixed {
+		r.allocate(BusyBuffers)
 	} else {
 		r.reset(r.got)
 	}
@@ -124,7 +124,7 @@ func (r *Reader) open(i int) bool {
 	r.segment = control.Segment
 	m := &r.current
 	m.Data, m.Peer, m.Local, m.ECN = r.buffer(i)[:h.n], p.addr(r.zone), control.Local, control.ECN
-	if m.Time = control.Time; r.Sieve != nil && !r.Sieve(m, control.Interface, max(1, len(m.Data)/max(1, r.segment))) {
+	if m.Stamp = packet.StampOf(control.Time); r.Sieve != nil && !r.Sieve(m, control.Interface, max(1, len(m.Data)/max(1, r.segment))) {
 		m.Data = nil
 		return false
 	}

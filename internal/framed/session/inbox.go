@@ -20,7 +20,7 @@ const (
 	ecnMask    = 3
 	kernelMark = 4
 	timeMark   = 8
-	timeSize   = 8
+	timeSize   = len(carrier.Stamp{})
 )
 
 // chunk holds received packets back to back.
@@ -51,7 +51,7 @@ type inbox struct {
 type cursor struct {
 	body    []byte
 	seq     uint64
-	arrived int64
+	arrived carrier.Stamp
 	kind    wire.Type
 	marks   uint8
 	more    bool
@@ -63,7 +63,7 @@ func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
 	if kernel {
 		marks |= kernelMark
 	}
-	if m.Time != 0 {
+	if m.Stamp != (carrier.Stamp{}) {
 		size, marks = size+timeSize, marks|timeMark
 	}
 	if (in.chunks.len() == 0 || (*in.chunks.last()).room() < size) && !in.addChunk(size) {
@@ -73,8 +73,8 @@ func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
 	b := binary.NativeEndian.AppendUint64(c.buf, p.Word)
 	b = binary.NativeEndian.AppendUint16(b, uint16(len(p.Body)))
 	b = append(b, byte(p.Type), marks)
-	if m.Time != 0 {
-		b = binary.NativeEndian.AppendUint64(b, uint64(m.Time))
+	if m.Stamp != (carrier.Stamp{}) {
+		b = append(b, m.Stamp[:]...)
 	}
 	b = append(b, p.Body...)
 	c.buf = b
@@ -106,7 +106,7 @@ func (in *inbox) advance(c *chunk) bool {
 		b, start := c.buf[c.read:], recordSize
 		*cur = cursor{seq: binary.NativeEndian.Uint64(b), kind: wire.Type(b[10]), marks: b[11], more: true}
 		if cur.marks&timeMark != 0 {
-			cur.arrived, start = int64(binary.NativeEndian.Uint64(b[start:])), start+timeSize
+			cur.arrived, start = carrier.Stamp(b[start:]), start+timeSize
 		}
 		end := start + int(binary.NativeEndian.Uint16(b[8:]))
 		cur.body = b[start:end]

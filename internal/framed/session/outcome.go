@@ -89,7 +89,9 @@ func (s *Session) Transmitted(id uint64, err error, kernel bool) {
 	}
 	if err == nil && kernel {
 		s.stats.KernelSent += uint64(f.count)
-		s.padding.pays = true
+	}
+	if err == nil {
+		s.padding.note(kernel)
 	}
 	s.settle(f.first, f.count, err)
 }

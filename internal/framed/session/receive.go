@@ -127,7 +127,7 @@ func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
 	body, seq, ecn, arrived := c.body, c.seq, c.marks&ecnMask, c.arrived
 	for i := range ms {
 		m := &ms[i]
-		m.Data, m.Seq, m.ECN, m.Time = r.Message(body, i), seq+uint64(i), ecn, arrived
+		m.Data, m.Seq, m.ECN, m.Stamp = r.Message(body, i), seq+uint64(i), ecn, arrived
 	}
 }
 
@@ -141,7 +141,7 @@ func (c *cursor) fillMixed(ms []carrier.Message) (n int) {
 			break
 		}
 		m := &ms[n]
-		m.Data, m.Seq, m.ECN, m.Time, body = data, c.seq+uint64(n), ecn, c.arrived, rest
+		m.Data, m.Seq, m.ECN, m.Stamp, body = data, c.seq+uint64(n), ecn, c.arrived, rest
 	}
 	c.body, c.seq = body, c.seq+uint64(n)
 	return n
