@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/framed/wire"
 )
 
 // batchOf sends a batch of messages that each need a packet, and returns the packets' sizes.
@@ -48,6 +49,19 @@ func TestPadding(t *testing.T) {
 		}
 		if got != c.want || b.in.unread != 2*padTrial*len(messages) {
 			t.Errorf("%s: %d batches were padded, want %d; %d messages arrived", name, got, c.want, b.in.unread)
+		}
+	}
+}
+
+// A long SendBatch makes many batches before it hears of the first.
+func TestPaddingGoesOnWhileNoOutcomeComes(t *testing.T) {
+	a, _ := newWorld(t, 1).pair(true)
+	a.kernel = true
+	a.batchOf(169, 170, 140)
+	for i := range 3 {
+		batch := []packet{{kind: wire.Packed, buf: make([]byte, 160, 200)}, {kind: wire.Packed, buf: make([]byte, 170)}, {}}
+		if a.pad(batch); len(batch[0].buf) != 170 {
+			t.Fatalf("batch %d was not padded", i)
 		}
 	}
 }
