@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -189,7 +190,10 @@ func (b bench) testKilled(t *testing.T) {
 	nettest.Until(t, "the program is gone", func() bool { return !nettest.Attached(t, b.link) })
 	// No traffic before the next attach: until virtio-net has let go of the dead
 	// process's frames, it drops the kernel's packets with a warning.
-	e, peer := b.dial(t, nettest.IPv4)
-	b.awaitLink(t)
+	peer := b.peer(t, nettest.IPv4)
+	e := dgramtest.Dial(t, b.link.Host, b.config, nettest.AddrPort(peer.LocalAddr()))
+	b.awaitLink(t) // the other process's detach may have reset it, and Info says so meanwhile
+	nettest.Until(t, "the news of the carrier", func() bool { return !strings.Contains(e.Info().Reason, "carrier") })
+	b.checkMode(t, e)
 	b.exchangeFast(t, e, peer, span(0, 1400, 50))
 }

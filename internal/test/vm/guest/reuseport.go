@@ -57,13 +57,22 @@ func (b bench) testReusePort(t *testing.T) {
 	for _, e := range workers {
 		b.checkMode(t, e)
 		peer, sizes := b.peer(t, nettest.IPv4), span(1, window, 1)
+		// Attaching may have reset the link, and the kernel sends until it knows the next hop again.
+		var before dgram.Stats
+		nettest.Until(t, "a datagram on the worker's ring", func() bool {
+			_, err := e.WriteTo(payload(1, outbound), peer.LocalAddr())
+			nettest.Check(t, err)
+			expect(t, peer, []int{1}, outbound)
+			before = dgramtest.Settled(t, e)
+			return before.KernelSent < before.Transmitted
+		})
 		for _, size := range sizes {
 			_, err := e.WriteTo(payload(size, outbound), peer.LocalAddr())
 			nettest.Check(t, err)
 		}
 		expect(t, peer, sizes, outbound)
-		if s := dgramtest.Settled(t, e); s.KernelSent == s.Transmitted {
-			t.Errorf("a worker sent nothing on its ring: %+v", s)
+		if s := dgramtest.Settled(t, e); s.KernelSent != before.KernelSent {
+			t.Errorf("the kernel sent for a worker: %+v", s)
 		}
 	}
 }
