@@ -16,6 +16,8 @@ import (
 	"github.com/quic-go/quic-go"
 	"github.com/quic-go/quic-go/qlog"
 	"github.com/quic-go/quic-go/qlogwriter"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/interop/internal/rig"
@@ -192,5 +194,29 @@ func TestQUICSurvivesANarrowLossyPath(t *testing.T) {
 				t.Errorf("quic-go found room for %d bytes, so a probe was fragmented", found)
 			}
 		})
+	})
+}
+
+// Without the adapter, quic-go takes any error of a read for the end.
+func TestQUICOnABareEndpointSurvivesAnOutage(t *testing.T) {
+	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
+		r := rig.Routed(t, testenv.Options{})
+		to, router := f.Addr(r.B, 443), r.RouterA.Host.Netlink()
+		e := rig.Dial(t, r.A.Host, dgram.Config{SurviveOutages: true}, to)
+		q := connectQUIC(t, e, rig.ListenUDP(t, r.B.Host, to), to)
+		unreachable := &netlink.Route{Dst: netlink.NewIPNet(to.Addr().AsSlice()), Type: unix.RTN_UNREACHABLE}
+		rig.Check(t, router.RouteAdd(unreachable))
+		mended := make(chan error, 1)
+		go func() {
+			for end := time.Now().Add(rig.Patience / 2); e.Stats().ICMPErrors == 0 && time.Now().Before(end); {
+				time.Sleep(time.Millisecond)
+			}
+			time.Sleep(300 * time.Millisecond)
+			mended <- router.RouteDel(unreachable)
+		}()
+		q.echo(t)
+		if rig.Check(t, <-mended); e.Stats().ICMPErrors == 0 {
+			t.Error("the router sent no error")
+		}
 	})
 }
