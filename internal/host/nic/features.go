@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/bits"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -22,29 +21,23 @@ var featureNames = []string{"basic", FeatureRedirect, "ndo-xmit", FeatureZeroCop
 
 // From linux/netdev.h.
 const (
-	netdevVersion, netdevGet      = 1, 1
+	netdevGet                     = 1
 	netdevIfindex, netdevFeatures = 1, 3
 )
 
 // Features returns the XDP features that an interface advertises. It returns nil
 // if it cannot tell: kernels before 6.3 lack the netdev family.
 func Features(ifindex int) []string {
-	family, err := netlink.GenlFamilyGet("netdev")
-	if err != nil {
+	family := ask(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated("netdev")), unix.CTRL_ATTR_FAMILY_ID)
+	if len(family) != 2 {
 		return nil
 	}
-	req := nl.NewNetlinkRequest(int(family.ID), 0)
-	req.AddRawData(append([]byte{netdevGet, netdevVersion, 0, 0}, nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))).Serialize()...))
-	msgs, err := req.Execute(unix.NETLINK_GENERIC, 0)
-	if err != nil || len(msgs) != 1 {
-		return nil
-	}
-	attrs, err := nl.ParseRouteAttrAsMap(msgs[0][nl.SizeofGenlmsg:])
-	if err != nil || len(attrs[netdevFeatures].Value) != 8 {
+	value := ask(binary.NativeEndian.Uint16(family), netdevGet, nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))), netdevFeatures)
+	if len(value) != 8 {
 		return nil
 	}
 	names := []string{}
-	for mask := binary.NativeEndian.Uint64(attrs[netdevFeatures].Value); mask != 0; mask &= mask - 1 {
+	for mask := binary.NativeEndian.Uint64(value); mask != 0; mask &= mask - 1 {
 		if bit := bits.TrailingZeros64(mask); bit < len(featureNames) {
 			names = append(names, featureNames[bit])
 		} else {
@@ -52,4 +45,18 @@ func Features(ifindex int) []string {
 		}
 	}
 	return names
+}
+
+// ask returns one attribute of the answer to a generic netlink command, or nil. It
+// writes the header itself, as nl.Genlmsg reads two bytes past its end.
+func ask(family uint16, command uint8, argument *nl.RtAttr, want uint16) []byte {
+	const version = 1
+	req := nl.NewNetlinkRequest(int(family), 0)
+	req.AddRawData(append([]byte{command, version, 0, 0}, argument.Serialize()...))
+	msgs, err := req.Execute(unix.NETLINK_GENERIC, 0)
+	if err != nil || len(msgs) != 1 {
+		return nil
+	}
+	attrs, _ := nl.ParseRouteAttrAsMap(msgs[0][nl.SizeofGenlmsg:])
+	return attrs[want].Value
 }
