@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdpfab/xdpfab/dgram"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
@@ -34,7 +35,7 @@ func TestDiscoverDescribesAnInterface(t *testing.T) {
 	}
 	xdp := kernel
 	xdp.Path, xdp.Loopback = dgram.PathXDP, dgram.LoopbackNone
-	if _, err := netlink.GenlFamilyGet("netdev"); err == nil {
+	if fastpath.KernelAtLeast(6, 3) {
 		xdp.XDPFeatures = []string{"basic", "redirect", "rx-sg"}
 	}
 	if want := []dgram.Domain{xdp, kernel}; !reflect.DeepEqual(got, want) {
