@@ -11,6 +11,9 @@ EACH_MODULE = set -e; for m in $(MODULES); do (cd $$m && $(1)); done
 
 LINT_VERSION := v2.12.2
 GOLANGCI ?= $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
+# The linter caches findings with their paths. From another checkout's, it cannot
+# read the nolint comments that excuse them.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF ?= $(CURDIR)/.cache/apidiff-$(APIDIFF_VERSION)/apidiff
 RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release/release.go)
