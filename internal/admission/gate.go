@@ -74,7 +74,7 @@ func New(cfg Config) *Gate { return &Gate{cfg: cfg, id: gates.Add(1), since: tim
 
 // Arrived counts datagrams of f that the kernel has delivered.
 func (g *Gate) Arrived(f Flow, datagrams int, at time.Time) {
-	if at.After(g.since) && worthAsking(direction{f, g.id, true}, datagrams) {
+	if at.After(g.since) && worthAsking(gatedFlow{f, g.id}, inward, datagrams) {
 		g.consider(candidate{f, true, at})
 	}
 }

@@ -16,18 +16,24 @@ const (
 	forgetAfter = 2 * lifetime
 )
 
-// direction is what the tally counts.
-type direction struct {
-	flow    Flow
-	gate    uint64
-	inbound bool
+// gatedFlow is what the tally counts, in each direction.
+type gatedFlow struct {
+	flow Flow
+	gate uint64
 }
 
+type direction int
+
+const inward, outward direction = 0, 1
+
 // The tally counts the datagrams of all flows of the process in 1 MiB, so that a
-// flood of them grows nothing. A flow has one of two entries. Losing it, or a
-// race for it, only delays an admission.
+// flood of them grows nothing. Each direction of a flow has one of four entries.
+// Losing it, or a race for it, only delays an admission. Both directions use the same
+// four, so that a reply finds them in the CPU's cache.
+const buckets = 1 << 15
+
 var (
-	tally = sync.OnceValue(func() *[1 << 16][2]atomic.Uint64 { return new([1 << 16][2]atomic.Uint64) })
+	tally = sync.OnceValue(func() *[buckets][4]atomic.Uint64 { return new([buckets][4]atomic.Uint64) })
 	seed  = maphash.MakeSeed()
 	start = time.Now()
 )
@@ -48,13 +54,20 @@ func (e entry) count(now uint32) int {
 
 func (e entry) age(now uint32) time.Duration { return time.Duration(now-uint32(e)) * time.Millisecond }
 
+// yieldsBefore orders entries for eviction: the lower count first, then the older.
+func (e entry) yieldsBefore(other entry, now uint32) bool {
+	return e.count(now) < other.count(now) || e.count(now) == other.count(now) && e.age(now) > other.age(now)
+}
+
 // worthAsking counts datagrams, and reports whether it is time to ask about their flow.
-func worthAsking(d direction, datagrams int) bool {
-	hash, now := maphash.Comparable(seed, d), uint32(time.Since(start).Milliseconds())
-	pair, tag := &tally()[uint16(hash)], hash>>34
-	slot, e := &pair[0], entry(pair[0].Load())
-	if other := entry(pair[1].Load()); e.tag() != tag && (other.tag() == tag || other.count(now) < e.count(now)) {
-		slot, e = &pair[1], other
+func worthAsking(f gatedFlow, d direction, datagrams int) bool {
+	hash, now := maphash.Comparable(seed, f), uint32(time.Since(start).Milliseconds())
+	bucket, tag := &tally()[hash%buckets], hash>>34^uint64(d)
+	slot, e := &bucket[0], entry(bucket[0].Load())
+	for i := 1; i < len(bucket) && e.tag() != tag; i++ {
+		if other := entry(bucket[i].Load()); other.tag() == tag || other.yieldsBefore(e, now) {
+			slot, e = &bucket[i], other
+		}
 	}
 	count, at := e.count(now), uint32(e)
 	if e.tag() != tag || count == 0 {

@@ -3,28 +3,27 @@
 package carrier
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/bpfclock"
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // trace has the companion's datagrams looked at one by one. arrived may be nil.
-func (r *receiver) trace(arrived func(m *Message, link, datagrams int)) error {
+func (r *receiver) trace(arrived func(*Message, udp.Arrival)) error {
 	keepTime, since := r.b.opts.Timestamps, time.Now().UnixNano()
-	r.sieve.Store(new(func(m *Message, link, datagrams int) bool {
-		if !r.b.groups.hears(m.Local, link) {
+	r.sieve.Store(new(func(m *Message, a udp.Arrival) bool {
+		if !r.b.groups.hears(m.Local, a.Link) {
 			return false
 		}
-		if arrived != nil && m.Stamp != (packet.Stamp{}) {
-			arrived(m, link, datagrams)
+		if arrived != nil && a.Time != 0 {
+			arrived(m, a)
 		}
-		switch {
-		case !keepTime:
-			m.Stamp = packet.Stamp{}
-		case m.Stamp == packet.Stamp{}:
-			m.Stamp = packet.StampOf(since) // the kernel starts stamping a moment after it is asked to
+		if keepTime {
+			m.Stamp = packet.StampOf(cmp.Or(a.Time, since)) // the kernel starts stamping a moment after it is asked to
 		}
 		return true
 	}))

@@ -21,7 +21,7 @@ type socketFeed struct {
 func (f socketFeed) read(ms []Message) int {
 	f.Fixed, f.Stopped, f.Sieve = len(*f.in.polled.Load()) > 0, f.in.socketShared.Load(), nil
 	if sieve := f.in.sieve.Load(); sieve != nil {
-		f.Sieve = *sieve
+		f.Fixed, f.Sieve = false, *sieve // behind a firewall, short flows keep the socket busy
 	}
 	return f.Read(ms)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/admission"
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
+	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // firewall is what a selector knows of the host's packet filters. It stays zero
@@ -147,7 +148,7 @@ func (s *selector) followFirewall() {
 	f.state, f.settled, f.gate, f.failure = state, true, nil, nil
 	if s.b.opts.Obey && state.Ruleset != "" {
 		gate := s.newGate()
-		f.gate, f.failure = gate, s.in.trace(func(m *Message, link, datagrams int) { s.arrived(gate, m, link, datagrams) })
+		f.gate, f.failure = gate, s.in.trace(func(m *Message, a udp.Arrival) { s.arrived(gate, m, a) })
 	} else {
 		s.in.untrace()
 	}
@@ -178,10 +179,10 @@ func (s *selector) newGate() (gate *admission.Gate) {
 	return gate
 }
 
-func (s *selector) arrived(gate *admission.Gate, m *Message, link, datagrams int) {
+func (s *selector) arrived(gate *admission.Gate, m *Message, a udp.Arrival) {
 	local, _ := s.b.Addrs()
-	flow := admission.Flow{Link: link, Local: netip.AddrPortFrom(m.Local.WithZone(""), local.Port()), Peer: withoutZone(m.Peer)}
-	gate.Arrived(flow, datagrams, time.Unix(0, m.Stamp.UnixNano()))
+	flow := admission.Flow{Link: a.Link, Local: netip.AddrPortFrom(m.Local.WithZone(""), local.Port()), Peer: withoutZone(m.Peer)}
+	gate.Arrived(flow, a.Datagrams, time.Unix(0, a.Time))
 }
 
 func withoutZone(a netip.AddrPort) netip.AddrPort {

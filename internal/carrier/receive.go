@@ -34,8 +34,8 @@ type receiver struct {
 	invalid    atomic.Uint64
 	forfeited  atomic.Uint64
 
-	sieve        atomic.Pointer[func(m *Message, link, datagrams int) bool] // see udp.Reader
-	socketShared atomic.Bool                                                // what arrives on it is for a successor
+	sieve        atomic.Pointer[func(*Message, udp.Arrival) bool] // see udp.Reader
+	socketShared atomic.Bool                                      // what arrives on it is for a successor
 	alert        socketAlert
 
 	readBy deadline.Deadline

@@ -21,10 +21,9 @@ const (
 type Reader struct {
 	// Fixed keeps it from growing, for a socket that is busy only for moments.
 	Fixed bool
-	// Sieve, if set, sees the first of each run of datagrams that GRO has merged,
-	// with the index of its interface. Read drops the runs that it refuses. That
-	// index and the message's Stamp need Socket.Trace.
-	Sieve func(m *packet.Message, link, datagrams int) (keep bool)
+	// Sieve, if set, sees the first of each run of datagrams that GRO has merged.
+	// Read drops the runs that it refuses.
+	Sieve func(*packet.Message, Arrival) (keep bool)
 	// Stopped keeps it from the socket. Read still returns what is buffered.
 	Stopped bool
 
@@ -39,6 +38,13 @@ type Reader struct {
 	next    int            // the first of those that Read has not begun
 	current packet.Message // the buffer being read; Data is what is left of it
 	segment int            // the size of the datagrams in that buffer
+}
+
+// Arrival describes a run of datagrams. Link and Time need Socket.Trace.
+type Arrival struct {
+	Link      int   // the index of its interface
+	Time      int64 // in Unix nanoseconds, or 0
+	Datagrams int
 }
 
 // NewReader returns a reader that starts with that many buffers, of 64 KiB each.
@@ -124,7 +130,7 @@ func (r *Reader) open(i int) bool {
 	r.segment = control.Segment
 	m := &r.current
 	m.Data, m.Peer, m.Local, m.ECN = r.buffer(i)[:h.n], p.addr(r.zone), control.Local, control.ECN
-	if m.Stamp = packet.StampOf(control.Time); r.Sieve != nil && !r.Sieve(m, control.Interface, max(1, len(m.Data)/max(1, r.segment))) {
+	if r.Sieve != nil && !r.Sieve(m, Arrival{control.Interface, control.Time, max(1, len(m.Data)/max(1, r.segment))}) {
 		m.Data = nil
 		return false
 	}
