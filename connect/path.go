@@ -43,6 +43,27 @@ type Path struct {
 // Current reports that a Lookup would change nothing.
 func (p *Path) Current() bool { return p.settled && p.route.Holds() && p.neighbour.Holds() }
 
+// Aim makes p the path to another peer, as a Lookup would, if that peer shares it.
+// Otherwise it reports false and changes nothing.
+func (p *Path) Aim(peer netip.AddrPort, local netip.Addr) bool {
+	addr, port, is4 := packet.AddrOf(peer.Addr()), peer.Port(), peer.Addr().Is4()
+	if !addr.Within(p.first, p.last) || is4 != p.Peer.Addr().Is4() || !p.takes(peer, local) {
+		return false
+	}
+	if p.Peer == peer {
+		return true
+	}
+	if p.Peer = peer; p.shared {
+		p.countUse()
+	}
+	if is4 {
+		p.header.Aim4(addr, port)
+	} else if p.Direct > 0 {
+		p.header.Aim6(addr, port, p.labels.of(addr, port))
+	}
+	return true
+}
+
 // From is the source of what Put builds.
 func (p *Path) From() netip.AddrPort { return p.from }
 

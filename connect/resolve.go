@@ -34,6 +34,9 @@ func (t *Table) renew(p *Path, peer netip.AddrPort, local netip.Addr) *Path {
 	if t.closed {
 		return &Path{Peer: peer, Err: os.ErrClosed}
 	}
+	if !peer.IsValid() {
+		return &Path{Err: advice.Add(unix.EINVAL, "the peer has no address: pass one")}
+	}
 	if p != nil && p.settled && t.stillHolds(p) {
 		return p
 	}

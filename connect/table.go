@@ -75,12 +75,17 @@ func Open(cfg Config) (*Table, error) {
 // Reset forgets every path, for a socket whose description has changed. The
 // fast path stays.
 func (t *Table) Reset(cfg Config) {
+	zone, oldZone, oldIndex := cfg.Local.Addr().Zone(), t.cfg.Local.Addr().Zone(), t.ownZone
 	*t = Table{
 		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
 		last: new(Path), spread: map[netip.Prefix]bool{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
 	}
-	if zone := cfg.Local.Addr().Zone(); zone != "" {
-		if link, err := t.host.LinkByName(zone); err == nil {
+	if zone != "" {
+		link, err := t.host.Link(oldIndex) // which may have a new name
+		if zone != oldZone || err != nil {
+			link, err = t.host.LinkByName(zone)
+		}
+		if err == nil {
 			t.ownZone = link.Index
 		}
 	}
@@ -123,27 +128,15 @@ func (t *Table) forgetRoutes() {
 // Lookup returns the path to peer from local, which may be zero. Neither is
 // IPv4-mapped. The Path is valid until the next Lookup.
 func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
-	// This runs for every datagram of a server, so it avoids calls.
-	p, addr, port := t.last, packet.AddrOf(peer.Addr()), peer.Port()
-	if !addr.Within(p.first, p.last) || !p.takes(peer, local) {
-		p = t.cache.find(addr, peer, local, t.ports.Alike(port).First)
-	}
-	if p == nil || !p.Current() {
-		p = t.renew(p, peer, local)
-	}
-	if t.last != p {
-		t.last = p
-	}
-	if p.Peer == peer {
+	p := t.last
+	if p.Current() && p.Aim(peer, local) {
 		return p
 	}
-	if p.Peer = peer; p.shared {
-		p.countUse()
+	if p = t.cache.find(packet.AddrOf(peer.Addr()), peer, local, t.ports.Alike(peer.Port()).First); p == nil || !p.Current() {
+		p = t.renew(p, peer, local)
 	}
-	if p.from.Addr().Is4() {
-		p.header.Aim4(addr, port)
-	} else if p.Direct > 0 {
-		p.header.Aim6(addr, port, p.labels.of(addr, port))
+	if t.last = p; p.Peer != peer {
+		p.Aim(peer, local)
 	}
 	return p
 }

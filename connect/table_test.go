@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"syscall"
 	"testing"
 
 	"github.com/gopacket/gopacket"
@@ -86,4 +87,11 @@ func TestSecondCloseLeavesOtherTablesAlone(t *testing.T) {
 	}
 	table.Resolve(table.Lookup(peer, netip.Addr{}))
 	nettest.Until(t, "the next hop is known", func() bool { return table.Lookup(peer, netip.Addr{}).Direct > 0 })
+}
+
+func TestLookingUpNobodyDoesNotPanic(t *testing.T) {
+	table, _ := open(t, nettest.IPv4)
+	if path := table.Lookup(netip.AddrPort{}, netip.Addr{}); !errors.Is(path.Err, syscall.EINVAL) {
+		t.Fatalf("got %v, want EINVAL", path.Err)
+	}
 }

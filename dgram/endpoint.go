@@ -24,6 +24,8 @@ import (
 type Endpoint struct {
 	c       carrier.Carrier
 	base    carrier.Base
+	replier carrier.Replier     // c's, or nil
+	reader  carrier.ReadAheader // likewise
 	network string
 	linger  time.Duration
 	header  int   // what framing takes of each packet

@@ -82,6 +82,8 @@ func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, erro
 	}
 	if err == nil {
 		inspect.Cover(inner, e.c)
+		e.replier = carrier.ReplierOf(e.c)
+		e.reader, _ = e.c.(carrier.ReadAheader)
 	}
 	return e, err
 }

@@ -75,8 +75,8 @@ func (e *Endpoint) ReadFrom(p []byte) (int, net.Addr, error) {
 
 // ReadFromUDPAddrPort is ReadFrom without allocation.
 func (e *Endpoint) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) {
-	if c, ok := e.c.(carrier.ReadAheader); ok {
-		if n, from, ok := c.ReadReady(p); ok {
+	if e.reader != nil {
+		if n, from, ok := e.reader.ReadReady(p); ok {
 			return n, from, nil
 		}
 	}

@@ -42,8 +42,8 @@ func (e *Endpoint) SendTo(p []byte, to netip.AddrPort, flags Flags) (seq uint64,
 	if !e.allows(flags) {
 		return 0, e.refuse(e.explain(flags))
 	}
-	if c, ok := e.c.(carrier.Replier); ok {
-		seq, err = c.Reply(p, to, carrier.Flags(flags), netip.Addr{}, 0)
+	if e.replier != nil {
+		seq, err = e.replier.Reply(p, to, carrier.Flags(flags), netip.Addr{}, 0)
 	} else {
 		seq, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.Flags(flags))
 	}
@@ -62,8 +62,8 @@ func (e *Endpoint) SendMsg(m Message, flags Flags) (seq uint64, err error) {
 	if m.ECN > 3 {
 		return 0, e.refuse(invalid(fmt.Sprintf("Message.ECN is %d: it has two bits, use 0 to 3", m.ECN)))
 	}
-	if c, ok := e.c.(carrier.Replier); ok {
-		seq, err = c.Reply(m.Data, m.Peer, carrier.Flags(flags), m.Local, m.ECN)
+	if e.replier != nil {
+		seq, err = e.replier.Reply(m.Data, m.Peer, carrier.Flags(flags), m.Local, m.ECN)
 	} else {
 		seq, err = e.c.SendTo(m.Data, carrier.Dest{Peer: m.Peer, Local: m.Local, ECN: m.ECN}, carrier.Flags(flags))
 	}
@@ -94,7 +94,13 @@ func (e *Endpoint) WriteTo(p []byte, addr net.Addr) (int, error) {
 
 // WriteToUDPAddrPort is WriteTo without allocation.
 func (e *Endpoint) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error) {
-	if _, err := e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.AsSocket); err != nil {
+	var err error
+	if e.replier != nil {
+		_, err = e.replier.Reply(p, to, carrier.AsSocket, netip.Addr{}, 0)
+	} else {
+		_, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.AsSocket)
+	}
+	if err != nil {
 		return 0, e.wrap("write", to, err)
 	}
 	return len(p), nil

@@ -165,7 +165,7 @@ func (s *selector) followFirewall() {
 func (s *selector) newGate() (gate *admission.Gate) {
 	gate = admission.New(admission.Config{
 		Tracked: s.wall.watcher.Tracked, Changed: s.changed.Notify,
-		Sending: s.out.q, Closed: func() { s.out.direct = -1 },
+		Sending: s.out.q, Closed: func() { s.out.direct = noShortcut },
 		AdmitInbound: func(f admission.Flow, renew, until time.Duration) {
 			s.mu.Lock()
 			defer s.mu.Unlock()

@@ -15,7 +15,7 @@ func (s *sender) setGate(gate *admission.Gate, state netfilter.State, unread *at
 	s.q.Lock()
 	defer s.q.Unlock()
 	// What the socket carries meets the rules that the rings bypass.
-	s.gate, s.direct, s.runsAllowed = nil, -1, !s.b.opts.RequireXDP && !s.b.opts.BusyPoll && (s.b.opts.Obey || state.Ruleset == "")
+	s.gate, s.direct, s.runsAllowed = nil, noShortcut, !s.b.opts.RequireXDP && !s.b.opts.BusyPoll && (s.b.opts.Obey || state.Ruleset == "")
 	if gate != nil {
 		s.gate = &flowGate{Gate: gate, shut: state.Reroutes, unread: unread}
 	}

@@ -11,7 +11,7 @@ import (
 // methods take paths that are Direct, and run under the queue's lock.
 type sendGate interface {
 	// admitted reports whether the flow may take the ring. Whoever makes a true
-	// answer false sets sender.direct to -1.
+	// answer false closes sender.direct.
 	admitted(path *connect.Path) bool
 	// attempt counts a datagram that the socket carries for want of that. It
 	// reports whether the kernel is to give evidence of its leaving.

@@ -42,7 +42,7 @@ func (s *selector) findSuccessor(c *candidate) {
 	}
 	if named := s.b.named.Load(); named != nil && named.Life == c.link.Life {
 		s.b.moveTo(successor)
-		s.out.readSettings()
+		s.out.readSettings(true)
 	}
 	s.update(func() { *c = candidate{link: successor, name: c.name} })
 }

@@ -45,7 +45,7 @@ func (s *sender) connect(ctx context.Context, to netip.AddrPort) error {
 	s.peer = peer
 	s.b.readAddrs(peer)
 	s.table.Reset(s.describe())
-	s.direct = -1
+	s.direct = noShortcut
 	return nil
 }
 

@@ -31,7 +31,7 @@ const (
 type runs struct {
 	size, length int // of the latest datagrams on the ring that had one size and More
 
-	onSocket bool           // the host may still hold one, so sender.direct is -1
+	onSocket bool           // the host may still hold one, so sender.direct is closed
 	peer     netip.AddrPort // of that one, while more may join it
 	filled   bool           // its batch left for being full, not for a flush
 	trailing bool           // others have followed it through the socket
@@ -100,7 +100,7 @@ func (s *sender) severalQueues(path *connect.Path) bool {
 }
 
 func (s *sender) noteRun(path *connect.Path, size int) {
-	s.runs, s.direct = runs{size: size, onSocket: true, peer: path.Peer}, -1
+	s.runs, s.direct = runs{size: size, onSocket: true, peer: path.Peer}, noShortcut
 }
 
 // lane is the way for one datagram.

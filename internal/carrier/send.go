@@ -37,26 +37,26 @@ func (s *sender) Send(p []byte, flags Flags) (seq uint64, err error) {
 
 // fitsRing reports that p can go to the connected peer's ring with no further check.
 func (s *sender) fitsRing(p []byte, flags Flags) bool {
-	return len(p) <= s.direct && flags&^(More|DontWait) == 0 && !s.writeBy.Passed() && s.path.Current()
+	return len(p) <= s.direct.send && flags&^(More|DontWait) == 0 && !s.writeBy.Passed() && s.path.Current()
 }
 
 func (s *sender) SendTo(p []byte, to Dest, flags Flags) (uint64, error) {
 	return s.Reply(p, to.Peer, flags, to.Local, to.ECN)
 }
 
+// replier gives out the sender itself, as a call through Conn would copy the arguments again.
+func (s *sender) replier() Replier { return s }
+
 // Reply implements Replier.
 func (s *sender) Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.Addr, ecn uint8) (seq uint64, err error) {
 	s.q.Lock()
-	if addr := peer.Addr(); s.ordinary(flags) && peer.Port() != 0 && s.b.socket.Carries(addr) && !addr.Is4In6() && !addr.IsUnspecified() && !local.Is4In6() {
-		// Without a peer there is no s.path to keep true, and no ICMP error is pending.
-		path := s.table.Lookup(peer, local)
-		if path.Interface == s.outages.last && s.outages.epoch.Holds() &&
-			path.Err == nil && !path.NoCarrier && len(p) <= onRing(path) && (s.gate == nil || s.gate.admitted(path)) {
-			if o := (batch.Options{ECN: ecn, More: flags&More != 0}); s.runsAllowed {
-				seq = s.put(path, p, o)
-			} else {
-				seq = s.q.Put(path, p, o)
-			}
+	if len(p) <= s.direct.reply && flags&^(More|DontWait|AsSocket) == 0 && !s.writeBy.Passed() && peer.Port() != 0 &&
+		(s.path.Current() && s.path.Aim(peer, local) || s.changePath(peer, local, len(p))) && (s.gate == nil || s.gate.admitted(s.path)) {
+		// Without a peer, no ICMP error is pending.
+		if o := (batch.Options{ECN: ecn, More: flags&More != 0}); s.runsAllowed {
+			seq = s.put(s.path, p, o)
+		} else {
+			seq = s.q.Put(s.path, p, o)
 		}
 	}
 	if seq == 0 {
@@ -66,9 +66,14 @@ func (s *sender) Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.A
 	return seq, err
 }
 
-// ordinary reports that a server's reply may go to a ring without send's other checks.
-func (s *sender) ordinary(flags Flags) bool {
-	return flags&^(More|DontWait|AsSocket) == 0 && !s.peer.IsValid() && s.refusal == nil && !s.runs.onSocket && len(s.rings) > 0 && !s.writeBy.Passed()
+// changePath is lookUp for addresses that need no correction. It reports whether the
+// new path's shortcut takes a reply of that size.
+func (s *sender) changePath(peer netip.AddrPort, local netip.Addr, size int) bool {
+	if addr := peer.Addr(); !s.b.socket.Carries(addr) || addr.Is4In6() || addr.IsUnspecified() || local.Is4In6() {
+		return false
+	}
+	s.lookUp(peer, local)
+	return size <= s.direct.reply
 }
 
 func (s *sender) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {
@@ -90,7 +95,7 @@ func (s *sender) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err er
 			rest = ps[n:]
 		}
 		if least = minRun; fits && s.fitsRing(ps[n], flags) {
-			if put := s.q.PutMore(s.path, rest, s.direct); put > 0 {
+			if put := s.q.PutMore(s.path, rest, s.direct.send); put > 0 {
 				n, last = n+put, s.q.Stats().Accepted
 				continue
 			}

@@ -34,8 +34,8 @@ type sender struct {
 	// The queue's lock guards the rest.
 	table       *connect.Table // nil once closed
 	peer        netip.AddrPort
-	path        *connect.Path // to peer, as last looked up
-	direct      int           // the most that path takes on the ring, or -1
+	path        *connect.Path // as last looked up
+	direct      shortcut      // along path
 	rings       map[int]txRing
 	gate        sendGate // nil while no firewall has to be obeyed
 	runsAllowed bool     // runs of equal datagrams may go to the socket, as GSO sends
@@ -47,6 +47,15 @@ type sender struct {
 	onFailure   func(error) // may be nil
 }
 
+// shortcut has the longest payloads that may take a path's ring with no further check,
+// for as long as the path is current.
+type shortcut struct {
+	send  int // to the connected peer
+	reply int // without one, to any peer that the path serves and the gate admits
+}
+
+var noShortcut = shortcut{-1, -1}
+
 // txRing is what the sender knows of a ring beside the queue's part.
 type txRing struct {
 	link  *host.Link
@@ -54,7 +63,7 @@ type txRing struct {
 }
 
 func (s *sender) init(b *binding, icmp *icmpErrors) {
-	s.b, s.icmp, s.cq, s.direct, s.rings = b, icmp, cq.New(b.opts.Completions), -1, map[int]txRing{}
+	s.b, s.icmp, s.cq, s.direct, s.rings = b, icmp, cq.New(b.opts.Completions), noShortcut, map[int]txRing{}
 	s.outages.epoch = host.NewWatch(&b.host.Epoch)
 	s.q = batch.New(batch.Config{Socket: b.socket, Report: s.report, MaxDelay: cmp.Or(b.opts.MaxDelay, defaultMaxDelay)})
 }
@@ -75,7 +84,7 @@ func (s *sender) open() error {
 func (s *sender) Completions() *cq.Queue { return s.cq }
 
 // refuse fails all later sends. The queue's lock is held.
-func (s *sender) refuse(why error) { s.refusal, s.direct = why, -1 }
+func (s *sender) refuse(why error) { s.refusal, s.direct = why, noShortcut }
 
 func (s *sender) closed() bool { return errors.Is(s.refusal, net.ErrClosed) }
 
@@ -109,7 +118,7 @@ func (s *sender) addRing(link *host.Link, lease *fastpath.Lease) {
 	s.q.Flush() // so that the ring does not overtake what More has queued
 	s.q.AddRing(ringOf(lease))
 	s.table.AddFastPath(link.Index, lease.MaxFrame)
-	s.rings[link.Index], s.direct = txRing{link, lease}, -1
+	s.rings[link.Index], s.direct = txRing{link, lease}, noShortcut
 }
 
 func ringOf(lease *fastpath.Lease) batch.Ring {
@@ -123,7 +132,7 @@ func ringOf(lease *fastpath.Lease) batch.Ring {
 func (s *sender) removeRing(link *host.Link, cause error) {
 	s.q.Lock()
 	defer s.q.Unlock()
-	if s.direct = -1; s.table != nil {
+	if s.direct = noShortcut; s.table != nil {
 		s.table.AddFastPath(link.Index, 0)
 	}
 	for wait := (waiter{}); !link.Life.Ended.Load() && !s.q.RingDrained(link.Index); {
@@ -133,17 +142,19 @@ func (s *sender) removeRing(link *host.Link, cause error) {
 	delete(s.rings, link.Index)
 }
 
-// lookUp is the only way to the table for an endpoint with a peer, so that s.path stays true.
+// lookUp is the only way to the table, so that s.path stays true.
 func (s *sender) lookUp(peer netip.AddrPort, local netip.Addr) *connect.Path {
 	path := s.table.Lookup(peer, local)
 	// An outage that has ended must not claim the datagram that is about to be queued.
 	s.noteOutages()
 	s.outages.watch(s.b.host, path.Interface)
-	s.direct = -1
-	if peer == s.peer && !local.IsValid() && s.refusal == nil && !s.runs.onSocket {
-		if s.path = path; s.gate == nil || path.Direct > 0 && s.gate.admitted(path) {
-			s.direct = onRing(path)
-		}
+	s.path, s.direct = path, noShortcut
+	switch {
+	case s.refusal != nil || s.runs.onSocket:
+	case !s.peer.IsValid():
+		s.direct.reply = onRing(path)
+	case peer == s.peer && !local.IsValid() && (s.gate == nil || path.Direct > 0 && s.gate.admitted(path)):
+		s.direct.send = onRing(path)
 	}
 	return path
 }

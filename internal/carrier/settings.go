@@ -17,16 +17,19 @@ func (s *sender) describe() connect.Config {
 	}
 }
 
-// readSettings follows a change of what describe is made from.
-func (s *sender) readSettings() {
+// readSettings follows a change of what describe is made from. newLink says that an
+// interface has been made again, so that its name may stand for another index.
+func (s *sender) readSettings(newLink bool) {
 	s.q.Lock()
 	defer s.q.Unlock()
 	if s.table == nil {
 		return
 	}
-	s.settings.Store(new(s.b.socket.ReadSettings()))
-	s.table.Reset(s.describe())
-	s.direct = -1
+	if set := s.b.socket.ReadSettings(); newLink || set != *s.settings.Load() {
+		s.settings.Store(&set)
+		s.table.Reset(s.describe())
+		s.direct = noShortcut
+	}
 }
 
 // useRing says whether datagrams that are routed through link take its ring.
@@ -39,14 +42,14 @@ func (s *sender) useRing(link *host.Link, use bool) {
 			maxFrame = ring.lease.MaxFrame
 		}
 		s.table.AddFastPath(link.Index, maxFrame)
-		s.direct = -1
+		s.direct = noShortcut
 	}
 }
 
 func (c *Conn) Control(fn func(fd uintptr)) error {
 	err := c.socket.Lend(fn)
 	if err == nil && (c.opts.Obey || c.opts.Adopt != nil) {
-		c.readSettings()
+		c.readSettings(false)
 		c.selector.readdress()
 	}
 	return err

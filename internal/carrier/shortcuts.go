@@ -16,6 +16,14 @@ type Replier interface {
 	Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.Addr, ecn uint8) (seq uint64, err error)
 }
 
+// ReplierOf returns c's Replier, or nil.
+func ReplierOf(c Carrier) Replier {
+	if c, ok := c.(interface{ replier() Replier }); ok {
+		return c.replier()
+	}
+	return nil
+}
+
 // Segmenter sends a buffer as GSO does.
 type Segmenter interface {
 	// SendSegments cuts p into datagrams of that size, and sends the first of them at

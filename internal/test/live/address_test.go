@@ -172,6 +172,9 @@ func TestZoneIsRenamed(t *testing.T) {
 		check(t, p.A.Host.Netlink().LinkSetName(device(p.A), "uplink"))
 		nettest.Until(t, "Info to have the new name", func() bool { return e.Info().Interface == "uplink" })
 		sendsBy(t, usual(c), e, netip.AddrPort{}, sink)
+		// A new option has the paths made again.
+		check(t, e.Control(func(fd uintptr) { check(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_MARK, 7)) }))
+		sendsBy(t, usual(c), e, netip.AddrPort{}, sink)
 		sendsBy(t, usual(c), e, at(theirs.WithZone("uplink")), sink)
 		_, err := e.SendTo(nil, at(theirs.WithZone("lo")), 0)
 		wantErr(t, err, unix.EISCONN)
