@@ -42,7 +42,7 @@ func (c *Conn) sendRun(packets [][]byte, to carrier.Dest) (n int, last uint64) {
 		to = carrier.Dest{ECN: to.ECN}
 	}
 	if n, last = inner.SendRun(packets, to); n > 0 {
-		c.reports.put(report{cq.Entry{Seq: last}, true, uint32(n - 1)})
+		c.reports.put(report{cq.Entry{Seq: last}, true, uint64(n - 1)})
 	}
 	return n, last
 }
@@ -50,7 +50,12 @@ func (c *Conn) sendRun(packets [][]byte, to carrier.Dest) (n int, last uint64) {
 type report struct {
 	cq.Entry
 	kernel bool
-	before uint32 // how many of the seqs before Seq it is also about
+	before uint64 // how many of the seqs before Seq it is also about
+}
+
+// follows reports whether r continues a run of successes.
+func (r *report) follows(run *report) bool {
+	return r.Err == nil && run.Err == nil && r.kernel == run.kernel && r.Seq-r.before == run.Seq+1
 }
 
 // reports holds inner's completions until the session can take them. They come
@@ -75,8 +80,10 @@ func (r *reports) add(e cq.Entry, kernel bool) { r.put(report{Entry: e, kernel: 
 func (r *reports) put(e report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.list = append(r.list, e)
-	if len(r.list) == 1 {
+	if n := len(r.list); n > 0 && e.follows(&r.list[n-1]) {
+		r.list[n-1].Seq = e.Seq
+		r.list[n-1].before += 1 + e.before
+	} else if r.list = append(r.list, e); n == 0 {
 		r.nonEmpty.Store(true)
 	}
 	if !r.rung && !r.willDeliver.Load() && (e.Err != nil || !r.patient.Load()) {
@@ -110,7 +117,7 @@ func (r *reports) deliver(s *session.Session) {
 		if e := &r.spare[i]; e.Seq == 0 {
 			s.ICMP(e.Peer, e.Err)
 		} else {
-			for seq := e.Seq - uint64(e.before); seq <= e.Seq; seq++ {
+			for seq := e.Seq - e.before; seq <= e.Seq; seq++ {
 				s.Transmitted(seq, e.Err, e.kernel) // which ignores one that has failed already
 			}
 		}

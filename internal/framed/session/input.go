@@ -13,7 +13,8 @@ import (
 // Input handles a datagram from anybody, and keeps no reference to it. kernel
 // says that the kernel socket carried it.
 func (s *Session) Input(m *carrier.Message, kernel bool) {
-	p, err := wire.Parse(m.Data)
+	var p wire.Packet
+	err := p.Parse(m.Data)
 	if err != nil {
 		s.onUnreadable(m, err)
 	}

@@ -124,10 +124,11 @@ func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
 
 // fill points ms at the messages of r, which begins at the cursor.
 func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
-	body, seq, ecn, arrived := c.body, c.seq, c.marks&ecnMask, c.arrived
+	body, seq, ecn := c.body, c.seq, c.marks&ecnMask
 	for i := range ms {
 		m := &ms[i]
-		m.Data, m.Seq, m.ECN, m.Stamp = r.Message(body, i), seq+uint64(i), ecn, arrived
+		m.Data, m.Seq, m.ECN = r.Message(body, i), seq+uint64(i), ecn
+		m.Stamp = c.arrived // on its own, or it would pass through the stack and stall
 	}
 }
 
@@ -141,7 +142,8 @@ func (c *cursor) fillMixed(ms []carrier.Message) (n int) {
 			break
 		}
 		m := &ms[n]
-		m.Data, m.Seq, m.ECN, m.Stamp, body = data, c.seq+uint64(n), ecn, c.arrived, rest
+		m.Data, m.Seq, m.ECN, body = data, c.seq+uint64(n), ecn, rest
+		m.Stamp = c.arrived
 	}
 	c.body, c.seq = body, c.seq+uint64(n)
 	return n

@@ -202,13 +202,14 @@ func (s *Session) mayFragment(size int, flags carrier.Flags) bool {
 
 func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	o := &s.out
-	pk := packet{buf: o.spare.get()[:0], first: s.stats.Accepted + 1, kind: wire.Packed, ecn: ecn, flags: laneFor(flags)}
-	pk.buf = append(pk.buf, make([]byte, wire.HeaderSize)...)
+	o.packets.push(packet{})
+	pk := o.packets.last() // filled in place, as copying it would wait for the buffer's memory
+	pk.first, pk.kind, pk.ecn, pk.flags = s.stats.Accepted+1, wire.Packed, ecn, laneFor(flags)
+	pk.buf = append(o.spare.get()[:0], make([]byte, wire.HeaderSize)...)
 	s.trimLater()
 	level := wireLevel(flags)
 	if s.cfg.Pack && flags&carrier.More != 0 && o.packable(wire.HeaderSize, p) {
-		o.packets.push(pk)
-		o.open = o.packets.last()
+		o.open = pk
 		o.add(p, level)
 		return nil
 	}
@@ -217,14 +218,13 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	if len(pk.buf) > o.limit {
 		pk.flags |= carrier.AsSocket
 	}
-	if s.state == established && flags&carrier.More == 0 && o.packets.len() == 0 {
+	if s.state == established && flags&carrier.More == 0 && o.packets.len() == 1 {
 		// Nothing is ahead of it, so the caller can have the link's own refusal.
-		if err := s.transmit(&pk, 0); !isAgain(err) {
-			o.spare.put(pk.buf)
+		if err := s.transmit(pk, 0); !isAgain(err) {
+			o.pop()
 			return err
 		}
 	}
-	o.packets.push(pk)
 	return nil
 }
 

@@ -116,21 +116,27 @@ var (
 )
 
 // Parse checks all of b, so that the accessors of the result cannot fail.
-func Parse(b []byte) (Packet, error) {
-	if len(b) < HeaderSize || binary.BigEndian.Uint16(b) != magic {
-		return Packet{}, ErrForeign
-	}
-	if b[2] != Version {
-		return Packet{}, ErrVersion
-	}
-	p := Packet{
-		Header: Header{Type(b[3]), binary.BigEndian.Uint32(b[4:]), binary.BigEndian.Uint64(b[8:])},
-		Body:   b[HeaderSize:],
-	}
-	if !p.check() {
-		return Packet{}, ErrMalformed
+func Parse(b []byte) (p Packet, err error) {
+	if err := p.Parse(b); err != nil {
+		return Packet{}, err
 	}
 	return p, nil
+}
+
+// Parse is the function of that name in place, as copying the result stalls the CPU.
+// After an error p means nothing.
+func (p *Packet) Parse(b []byte) error {
+	if len(b) < HeaderSize || binary.BigEndian.Uint16(b) != magic {
+		return ErrForeign
+	}
+	if b[2] != Version {
+		return ErrVersion
+	}
+	p.Type, p.ID, p.Word = Type(b[3]), binary.BigEndian.Uint32(b[4:]), binary.BigEndian.Uint64(b[8:])
+	if p.Body, p.Count = b[HeaderSize:], 0; !p.check() {
+		return ErrMalformed
+	}
+	return nil
 }
 
 func (p *Packet) check() bool {

@@ -2,8 +2,10 @@ package setup
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
+	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -130,9 +132,13 @@ func BenchmarkFramedServer(b *testing.B) {
 				b.Cleanup(func() { _ = e.Abort() })
 				go echo(b, e)
 			}
+			var all requests
 			ratio := rivals(b, [2]string{"plain", "framed"}, [2]func() float64{
-				func() float64 { return ask(b, callers[0], window) }, func() float64 { return ask(b, callers[1], window) },
+				func() float64 { return all.ask(b, callers[0], window) }, func() float64 { return all.ask(b, callers[1], window) },
 			})
+			if sent, lost := all.sent.Load(), all.sent.Load()-all.answered.Load(); lost*1000 >= sent {
+				b.Errorf("%d of %d requests got no answer", lost, sent)
+			}
 			if ratio < target {
 				b.Errorf("the framed server has %.2f times the plain one's rate, and the target is %v", ratio, target)
 			}
@@ -152,32 +158,39 @@ func echo(b *testing.B, e *dgram.Endpoint) {
 	}
 }
 
-// ask returns the answers that the clients get in a second. One that is lost fails the benchmark.
-func ask(b *testing.B, clients []*dgram.Endpoint, window int) float64 {
+// requests counts those of all rounds. A few can be lost: together the clients may
+// overrun veth's ring of 256 frames.
+type requests struct{ sent, answered atomic.Int64 }
+
+// ask returns the answers that the clients get in a second.
+func (r *requests) ask(b *testing.B, clients []*dgram.Endpoint, window int) float64 {
 	var all sync.WaitGroup
 	var stop atomic.Bool
-	var answers atomic.Int64
-	start, requests := time.Now(), slices.Repeat([][]byte{make([]byte, 64)}, window)
-	time.AfterFunc(framedRound, func() { stop.Store(true) })
+	start, before, batch := time.Now(), r.answered.Load(), slices.Repeat([][]byte{make([]byte, 64)}, window)
 	for _, e := range clients {
 		all.Go(func() {
-			err := e.SetReadDeadline(start.Add(nettest.Patience))
+			err := e.SetReadDeadline(start.Add(2 * framedRound))
 			for err == nil && !stop.Load() {
-				_, _, err = e.SendBatch(requests, 0)
-				for got := 0; got < window && err == nil; {
+				_, _, err = e.SendBatch(batch, 0)
+				got := 0
+				for got < window && err == nil {
 					_, err = e.Recv(func(m dgram.Message) {
-						if got++; !bytes.Equal(m.Data, requests[0]) {
+						if got++; !bytes.Equal(m.Data, batch[0]) {
 							b.Errorf("the answer is %x", m.Data)
 						}
 					})
 				}
-				answers.Add(int64(window))
+				r.sent.Add(int64(window))
+				r.answered.Add(int64(got))
 			}
-			if err != nil {
+			if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 				b.Error(err)
 			}
 		})
 	}
+	time.Sleep(framedRound)
+	rate := float64(r.answered.Load()-before) / time.Since(start).Seconds()
+	stop.Store(true)
 	all.Wait()
-	return float64(answers.Load()) / time.Since(start).Seconds()
+	return rate
 }
