@@ -295,3 +295,30 @@ func TestAcceptedEndpointsEndInTheMidstOfAllCalls(t *testing.T) {
 		nettest.ListenUDP(l, l.lb.Host, l.addrB)
 	})
 }
+
+// While the batch is being sent, its peer's packets must not keep the listener from others.
+func TestALongBatchHoldsUpNoOtherPeer(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
+	ln := l.serve()
+	flooded, flooder := l.call(), l.accept(ln)
+	other, answerer := l.call(), l.accept(ln)
+	batch := make([][]byte, 200_000)
+	for i := range batch {
+		batch[i] = []byte("ab")[:1+i%2] // which makes no runs
+	}
+	sent := make(chan error, 1)
+	go func() {
+		_, _, err := flooder.SendBatch(batch, 0)
+		sent <- err
+	}()
+	_, err := flooded.Read(nil)
+	l.ok(err)
+	l.send(flooded, "", 0)
+	l.converse(other, answerer)
+	if flooder.Stats().Accepted == uint64(len(batch)) {
+		t.Error("the other peer was served only after the batch")
+	}
+	l.ok(flooder.Abort())
+	<-sent
+}

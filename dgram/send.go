@@ -28,7 +28,8 @@ func (e *Endpoint) Send(p []byte, flags Flags) (seq uint64, err error) {
 
 // SendBatch is Send for each of ps under one lock, all but the last with More.
 // It accepts the first n, and returns the seq of the last of those; the seqs are
-// consecutive unless another goroutine sends while this one waits for room.
+// consecutive unless another goroutine sends while this one waits for room, or
+// during a batch of 128 packets or more on an accepted endpoint.
 func (e *Endpoint) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err error) {
 	if !e.allows(flags) {
 		return 0, 0, e.refuse(e.explain(flags))

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
@@ -35,7 +36,7 @@ type driverPoll struct {
 	in    *receiver
 	feed  *ringFeed
 	rx    *fastpath.Receiver
-	link  int
+	link  *host.Link
 	veth  bool
 	eager bool // the operator has deferred interrupts, so every datagram begins a stream
 
@@ -44,6 +45,8 @@ type driverPoll struct {
 	left              int         // polls before the stream is over
 	nextSearch, pause time.Duration
 
+	outages uint64 // of the link, when fd was found
+
 	byCompanion bool
 	passing     bool   // the queue's first datagram goes to the companion, and may be unread
 	before      uint64 // what the companion had lent by then
@@ -51,9 +54,10 @@ type driverPoll struct {
 
 // newDriverPoll precedes the steering of rx's traffic. A socket that cannot be set up
 // polls nothing, and the interrupts go on doing the work.
-func (r *receiver) newDriverPoll(link int, rx *fastpath.Receiver, feed *ringFeed) *driverPoll {
+func (r *receiver) newDriverPoll(link *host.Link, rx *fastpath.Receiver, feed *ringFeed) *driverPoll {
 	lease, queue := rx.Lease()
 	p := &driverPoll{in: r, feed: feed, rx: rx, link: link, veth: lease.Veth(), eager: napi.Deferred(lease.Device()), fd: -1}
+	p.outages = link.Life.Outages.Load()
 	_ = napi.Enable(rx.FD, p.eager)
 	// A connected socket has the ID of its last datagram, and any other that of its first.
 	_, peer := r.b.Addrs()
@@ -73,7 +77,7 @@ func (p *driverPoll) read(ms []Message) int {
 		return 0
 	}
 	n := p.feed.read(ms)
-	if n == 0 && p.left > 0 {
+	if n == 0 && p.left > 0 && p.knowsQueue() {
 		if p.left--; napi.Poll(p.fd) && p.fd == p.in.companion.fd {
 			p.in.socketBusy.Store(true) // it polls only while it is empty
 		}
@@ -97,6 +101,24 @@ func (p *driverPoll) begin(local netip.Addr) {
 	if p.fd >= 0 {
 		p.left = streamPolls
 	}
+}
+
+// knowsQueue is false once after each outage, and has the queue learnt again: veth's
+// queues get new NAPI IDs when it comes up.
+func (p *driverPoll) knowsQueue() bool {
+	outages := p.link.Life.Outages.Load()
+	if outages == p.outages || !p.veth {
+		return true
+	}
+	p.outages, p.left = outages, 0
+	if _, peer := p.in.b.Addrs(); p.byCompanion && peer.IsValid() {
+		lease, queue := p.rx.Lease()
+		_ = lease.PassOne(queue) // or the interrupts go on doing the work
+	} else {
+		p.close()
+		p.own, p.fd, p.byCompanion, p.nextSearch, p.pause = nil, -1, false, 0, 0
+	}
+	return false
 }
 
 // yields reports that the ring has to wait for the companion, which has the datagram

@@ -4,6 +4,8 @@ package carrier_test
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
 	"reflect"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -120,6 +123,59 @@ func TestBusyPollLearnsEveryQueue(t *testing.T) {
 		nettest.Check(t, e.Close())
 		nettest.ListenUDP(t, p.A.Host, addr)
 	})
+}
+
+func TestBusyPollLearnsAgainAfterAFlap(t *testing.T) {
+	carrier.AwaitPasses(t, nettest.Patience)
+	for _, connected := range []bool{false, true} {
+		t.Run(fmt.Sprint("connected=", connected), func(t *testing.T) {
+			p := nettest.Pair(t, testenv.Options{})
+			config, addr := dgram.Config{Path: dgram.PathXDP, BusyPoll: true}, nettest.IPv4.Addr(p.A, 9)
+			c, e := nettest.DialUDP(t, p.B.Host, addr), dgramtest.Listen(t, p.A.Host, config, addr)
+			if connected {
+				nettest.Check(t, e.Close())
+				config.LocalAddr = addr
+				e = dgramtest.Dial(t, p.A.Host, config, nettest.AddrPort(c.LocalAddr()))
+			}
+			stop := make(chan struct{})
+			defer close(stop)
+			go func() {
+				for {
+					select {
+					case <-stop:
+						return
+					case <-time.After(time.Millisecond):
+						_, _ = c.Write(nil) // which fails while the link is down
+					}
+				}
+			}()
+			for range 3 {
+				nettest.Until(t, "it polls the queue that a new socket hears from", func() bool {
+					time.Sleep(5 * time.Millisecond) // for a backlog
+					for n := 1; n > 0; {
+						var err error
+						n, err = e.TryRecv(func(dgram.Message) {})
+						nettest.Check(t, err)
+					}
+					ids, _ := pollers(e)
+					return ids[queueID(t, p)]
+				})
+				nettest.Check(t, errors.Join(p.A.Down(), p.A.Up()))
+			}
+		})
+	}
+}
+
+// queueID returns the NAPI ID that a kernel socket on p.A learns, or 0.
+func queueID(t *testing.T, p *testenv.Pair) (id int) {
+	c := nettest.ListenUDP(t, p.A.Host, nettest.IPv4.Addr(p.A, 0))
+	from := nettest.ListenUDP(t, p.B.Host, nettest.IPv4.Addr(p.B, 0))
+	defer func() { nettest.Check(t, errors.Join(c.Close(), from.Close())) }()
+	_, _ = from.WriteTo(nil, c.LocalAddr()) // the link may not be up yet
+	raw, err := c.SyscallConn()
+	nettest.Check(t, err)
+	nettest.Check(t, raw.Control(func(fd uintptr) { id = napi.ID(int(fd)) }))
+	return id
 }
 
 func TestBusyPollServesEachEndpointOfAPort(t *testing.T) {

@@ -64,7 +64,7 @@ func (p *driverPoll) openFront(local netip.Addr) (front *udp.Socket, fd int) {
 		return nil, -1 // both sockets would get a copy
 	}
 	err := b.host.Do(func() (err error) {
-		front, err = b.socket.OpenInFront(local.WithZone(""), p.link)
+		front, err = b.socket.OpenInFront(local.WithZone(""), p.link.Index)
 		return err
 	})
 	if err != nil {

@@ -90,7 +90,10 @@ func (c *Conn) icmpError(e udp.ICMPError) {
 	}
 	err := error(e.Errno)
 	_, peer := c.Addrs()
-	if (e.Hard || !c.opts.SurviveOutages) && peer.IsValid() && peer.Port() == e.Peer.Port() && peer.Addr().WithZone("") == e.Peer.Addr().WithZone("") {
+	switch passing := !e.Hard && c.opts.SurviveOutages; {
+	case passing && c.opts.Report != nil:
+		err = PassingError{err}
+	case !passing && peer.IsValid() && peer.Port() == e.Peer.Port() && peer.Addr().WithZone("") == e.Peer.Addr().WithZone(""):
 		c.receiver.icmp.pending.Store(&err)
 		c.wake()
 	}

@@ -90,9 +90,11 @@ func (s *sender) putRun(path *connect.Path, p []byte, o batch.Options) uint64 {
 
 // gains reports whether GSO is better than path's ring for a run of this size. The
 // socket would give this host a copy of what goes to a group, which the ring does not.
+// And while it waits for some next hop, nothing would tell when the run has left.
 func (s *sender) gains(path *connect.Path, size int) bool {
 	ring, ok := s.rings[path.Interface]
-	return ok && !ring.lease.ZeroCopy && size > 0 && !path.Peer.Addr().IsMulticast() && s.b.socket.TakesGSO(path.Interface, size)
+	return ok && !ring.lease.ZeroCopy && size > 0 && !path.Peer.Addr().IsMulticast() &&
+		s.b.socket.TakesGSO(path.Interface, size) && !s.b.socket.AwaitsNextHop()
 }
 
 func (s *sender) severalQueues(path *connect.Path) bool {
@@ -100,7 +102,7 @@ func (s *sender) severalQueues(path *connect.Path) bool {
 }
 
 func (s *sender) noteRun(path *connect.Path, size int) {
-	s.runs, s.direct = runs{size: size, onSocket: true, peer: path.Peer}, noShortcut
+	s.runs, s.direct = runs{size: size, onSocket: true, peer: path.Peer, waiting: s.runs.waiting}, noShortcut
 }
 
 // lane is the way for one datagram.
@@ -138,7 +140,7 @@ func (s *sender) laneAfterRun(path *connect.Path, size int, confirm bool) lane {
 	if confirm && r.waiting == 0 {
 		r.waiting = now()
 	}
-	if r.trailing = true; confirm && now()-r.waiting < runPatience {
+	if r.trailing = true; confirm && now()-r.waiting < runPatience && !s.b.socket.AwaitsNextHop() {
 		return noLane
 	}
 	return socketLane

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/net/ipv4"
@@ -186,6 +187,68 @@ func TestRunsStayOnTheRing(t *testing.T) {
 	}
 }
 
+// shape has a qdisc pass that many bytes a second.
+func (f *flow) shape(rate uint64) {
+	attrs := netlink.QdiscAttrs{LinkIndex: f.pair.A.Index, Parent: netlink.HANDLE_ROOT}
+	nettest.Check(f.t, f.pair.A.Host.Netlink().QdiscAdd(&netlink.Tbf{QdiscAttrs: attrs, Rate: rate, Buffer: netlink.Xmittime(rate, 3000), Limit: 1 << 24}))
+}
+
+func TestLaterRunsDoNotRenewTheWaitForTheRing(t *testing.T) {
+	f := newFlow(t, nettest.IPv4, dgram.Config{Firewall: dgram.FirewallBypass})
+	f.shape(10_000)
+	run := slices.Repeat([][]byte{make([]byte, 1000)}, 8)
+	sendRun := func() {
+		_, _, err := f.SendBatch(run, 0)
+		nettest.Check(t, err)
+	}
+	sendRun()
+	nettest.Check(t, f.SetWriteDeadline(time.Now().Add(nettest.Patience)))
+	accepted := make(chan error, 1)
+	go func() {
+		_, err := f.Send(nil, dgram.TransmitComplete)
+		accepted <- err
+	}()
+	for ; len(accepted) == 0; time.Sleep(100 * time.Millisecond) {
+		sendRun()
+	}
+	nettest.Check(t, <-accepted)
+}
+
+// What waits for a next hop keeps the socket from ever being empty, which is the sign
+// that a run has left.
+func TestASilentNeighbourHoldsUpNoOtherPeer(t *testing.T) {
+	for name, silentFirst := range map[string]bool{"before a run": true, "after a run": false} {
+		t.Run(name, func(t *testing.T) {
+			p := nettest.Pair(t, testenv.Options{})
+			to, silent := nettest.IPv4.Addr(p.B, 9), netip.MustParseAddrPort("198.18.0.9:9")
+			nettest.ListenUDP(t, p.B.Host, to)
+			e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1}, nettest.IPv4.Addr(p.A, 9))
+			send := func(to netip.AddrPort, flags dgram.Flags, n int) {
+				for range n {
+					_, err := e.SendTo(make([]byte, 64), to, flags|dgram.DontWait)
+					nettest.Check(t, err)
+				}
+			}
+			nettest.Until(t, "the ring to carry a datagram", func() bool {
+				send(to, 0, 1)
+				s := e.Stats()
+				return s.Transmitted > s.KernelSent
+			})
+			before := e.Stats().KernelSent
+			if silentFirst {
+				send(silent, 0, 1)
+			}
+			if send(to, dgram.More, 8); !silentFirst {
+				send(silent, 0, 1)
+			}
+			send(to, dgram.TransmitComplete, 1)
+			if n := e.Stats().KernelSent - before; silentFirst && n != 1 {
+				t.Errorf("the socket took %d, want only the silent peer's", n)
+			}
+		})
+	}
+}
+
 func TestRunsKeepTheirPlace(t *testing.T) {
 	for name, shaped := range map[string]bool{"bare": false, "behind a qdisc": true} {
 		t.Run(name, func(t *testing.T) {
@@ -193,9 +256,7 @@ func TestRunsKeepTheirPlace(t *testing.T) {
 			// An endpoint that obeys would leave the fast path for the qdisc.
 			f := newFlow(t, nettest.IPv4, dgram.Config{Firewall: dgram.FirewallBypass})
 			if shaped {
-				attrs := netlink.QdiscAttrs{LinkIndex: f.pair.A.Index, Parent: netlink.HANDLE_ROOT}
-				const rate = 4 << 20
-				nettest.Check(t, f.pair.A.Host.Netlink().QdiscAdd(&netlink.Tbf{QdiscAttrs: attrs, Rate: rate, Buffer: netlink.Xmittime(rate, 3000), Limit: 1 << 24}))
+				f.shape(4 << 20)
 			}
 			rng := rand.New(rand.NewPCG(3, 4))
 			kernel := f.byKernel(func() {

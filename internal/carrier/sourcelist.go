@@ -78,7 +78,7 @@ func (r *receiver) addRing(link *host.Link, rx *fastpath.Receiver, virtual bool)
 	// What is read ahead keeps its frames until the last is taken, so it is a small part of the ring.
 	s := &source{in: r, fd: rx.FD, feed: feed, lookout: &lookout{ring: *rx.Ring}, ahead: min(maxLoan, int(rx.Ring.Size()/32))}
 	if r.b.opts.BusyPoll {
-		s.driver = r.newDriverPoll(link.Index, rx, feed)
+		s.driver = r.newDriverPoll(link, rx, feed)
 	}
 	if err := r.sources.add(rx.FD); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/capture"
+	"github.com/xdpfab/xdpfab/internal/carrier"
 )
 
 // noticeLinger is the time that inner gets to send a Close or Reset notice.
@@ -86,7 +87,7 @@ func (c *Conn) release(abort bool) (err error) {
 	told := c.s.Leave(abort)
 	c.unlock()
 	if told {
-		err = c.inner.Close(noticeLinger)
+		err = closeAfterNotices(c.inner, abort)
 	} else {
 		err = c.inner.Abort()
 	}
@@ -99,6 +100,17 @@ func (c *Conn) release(abort bool) (err error) {
 	c.readBy.Stop()
 	c.writeBy.Stop()
 	return captureError(err)
+}
+
+// closeAfterNotices lets the last packets leave. With abort it does not wait for the
+// rest of a Close, which can need the RTNL lock.
+func closeAfterNotices(inner carrier.Carrier, abort bool) error {
+	if !abort {
+		return inner.Close(noticeLinger)
+	}
+	_ = inner.SetWriteDeadline(time.Now().Add(noticeLinger))
+	_ = inner.CloseWrite() // notices are best effort
+	return inner.Abort()
 }
 
 func captureError(err error) error {

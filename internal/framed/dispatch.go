@@ -120,8 +120,8 @@ func (l *Listener) linkGone(err error) {
 	}
 }
 
-// share is the Listener's inner carrier as one accepted Conn sees it. The Conn neither
-// receives from it nor sets its deadlines.
+// share is the Listener's inner carrier as one accepted Conn sees it. The Conn does
+// not receive from it.
 type share struct {
 	carrier.Carrier
 	l           *Listener
@@ -134,9 +134,14 @@ func (s *share) Addrs() (local, peer netip.AddrPort) { return s.local, s.peer }
 // Stats is empty, since nobody knows whose packets inner dropped.
 func (s *share) Stats() carrier.Stats { return carrier.Stats{} }
 
-func (s *share) Close(time.Duration) error { return s.Abort() }
+// These two would affect the other peers.
+func (s *share) SetWriteDeadline(time.Time) error { return nil }
+func (s *share) CloseWrite() error                { return nil }
 
-func (s *share) Abort() error {
+func (s *share) Close(time.Duration) error { return s.leave(false) }
+func (s *share) Abort() error              { return s.leave(true) }
+
+func (s *share) leave(abort bool) error {
 	l := s.l
 	s.c.mu.Lock()
 	farewell := s.c.s.Farewell()
@@ -149,5 +154,5 @@ func (s *share) Abort() error {
 		delete(l.peers, s.peer)
 	}
 	l.mu.Unlock()
-	return l.letGo()
+	return l.letGo(abort)
 }

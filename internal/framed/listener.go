@@ -121,13 +121,13 @@ func (l *Listener) Close() error {
 		case c := <-l.waiting:
 			_ = c.Abort() // it has no error while the Listener holds inner
 		default:
-			return captureError(l.letGo())
+			return captureError(l.letGo(false))
 		}
 	}
 }
 
 // letGo ends one use of inner, and closes that after the last.
-func (l *Listener) letGo() error {
+func (l *Listener) letGo(abort bool) error {
 	l.mu.Lock()
 	l.users--
 	last := l.users == 0
@@ -135,7 +135,7 @@ func (l *Listener) letGo() error {
 	if !last {
 		return nil
 	}
-	err := l.inner.Close(noticeLinger)
+	err := closeAfterNotices(l.inner, abort)
 	<-l.done
 	return err
 }

@@ -15,6 +15,17 @@ import (
 // sleep lasts a millisecond, in which a busy link would run dry.
 const roomSpin = 500 * time.Microsecond
 
+// packetsInTurn bounds how long a batch keeps a Listener's goroutine waiting for the
+// lock, and with it all other peers.
+const packetsInTurn = 128
+
+// yield lets others have the lock.
+func (c *Conn) yield() {
+	c.unlock()
+	runtime.Gosched()
+	c.lock()
+}
+
 // mayPack reports whether a send with these flags may try Session.Pack.
 func (c *Conn) mayPack(flags carrier.Flags) bool {
 	return flags&^carrier.DontWait == carrier.More && !c.writeBy.Passed()
@@ -56,7 +67,10 @@ func (c *Conn) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint64, e
 func (c *Conn) SendBatch(ps [][]byte, flags carrier.Flags) (n int, last uint64, err error) {
 	c.lock()
 	defer c.unlock()
-	for each := flags | carrier.More; n < len(ps); n++ {
+	for each, packets := flags|carrier.More, 1; n < len(ps); n, packets = n+1, packets+1 {
+		if packets%packetsInTurn == 0 && c.turn.holder == theListener {
+			c.yield()
+		}
 		if c.mayPack(each) {
 			if packed, seq := c.s.PackAll(ps[n : len(ps)-1]); packed > 0 {
 				n, last = n+packed, seq
@@ -95,9 +109,7 @@ func (c *Conn) send(p []byte, to *carrier.Dest, flags carrier.Flags) (uint64, er
 			spinUntil = c.now() + roomSpin
 		}
 		if c.s.Stalled() && c.now() < spinUntil {
-			c.unlock()
-			runtime.Gosched()
-			c.mu.Lock()
+			c.yield()
 			continue
 		}
 		c.pumpNow()

@@ -29,6 +29,7 @@ const (
 type unresolvedHops struct {
 	hops  map[netip.Addr]waiting
 	swept time.Time
+	until time.Time // when the kernel will have given up on the latest, or zero
 }
 
 type waiting struct {
@@ -67,9 +68,19 @@ func (s *Socket) admit(ds []batch.Datagram) []batch.Datagram {
 			return ds[:i]
 		}
 		w.bytes, used = w.bytes+size, used+size
-		s.unresolved.hops[hop] = w
+		s.unresolved.hops[hop], s.unresolved.until = w, now.Add(resolveTime)
 	}
 	return ds
+}
+
+// AwaitsNextHop reports whether what the host is Holding may be waiting for a next hop,
+// and so for seconds. It is for the user of Send.
+func (s *Socket) AwaitsNextHop() bool {
+	u := &s.unresolved
+	if !u.until.IsZero() && (time.Now().After(u.until) || !s.Holding()) {
+		u.until = time.Time{}
+	}
+	return !u.until.IsZero()
 }
 
 // footprint is about what the kernel charges for a datagram: the payload, headers

@@ -101,12 +101,18 @@ func (s *Session) onUnreadable(m *carrier.Message, err error) {
 
 // ICMP handles an error that the network sent back about a packet to addr.
 func (s *Session) ICMP(addr netip.AddrPort, err error) {
+	passing, passes := errors.AsType[carrier.PassingError](err)
+	if passes {
+		err = passing.Err
+	}
 	if s.state == listening || !s.IsPeer(addr) || s.absorbICMP(err) {
 		return
 	}
 	s.stats.ICMPErrors++
 	s.cfg.Completions.Push(cq.Entry{Err: err, Peer: addr})
-	s.pending = err
+	if !passes {
+		s.pending = err
+	}
 }
 
 // LinkError keeps a failure to receive for the next read or Write.

@@ -73,6 +73,14 @@ func cancelledDial(t *testing.T, p *testenv.Pair, c dgram.Config) time.Duration 
 	return took
 }
 
+func addGroup(t *testing.T, h *testenv.Host, group, pairs int) {
+	var script strings.Builder
+	for i := range pairs {
+		fmt.Fprintf(&script, "link add a%d group %d type veth peer name b%d\n", i, group, i)
+	}
+	command(t, h, script.String(), "ip", "-batch", "-")
+}
+
 // deleteGroup deletes a group of links in one request, which holds the RTNL lock
 // from start to end.
 func deleteGroup(h *testenv.Host, group uint32) error {
@@ -90,12 +98,8 @@ func TestSendDoesNotWaitWhileOtherLinksAreDeleted(t *testing.T) {
 	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
 		p := nettest.Pair(t, testenv.Options{})
 		e, _ := connected(t, dgram.Config{Path: path}, v4, p.A, p.B)
-		var script strings.Builder
-		for i := range pairs {
-			fmt.Fprintf(&script, "link add a%d group %d type veth peer name b%d\n", i, group, i)
-		}
 		inSomeTry(t, func() error {
-			command(t, p.A.Host, script.String(), "ip", "-batch", "-")
+			addGroup(t, p.A.Host, group, pairs)
 			deleted := background(func() error { return deleteGroup(p.A.Host, group) })
 			// Reading a link takes the lock, so the longest read shows how long it was held.
 			var held, longest time.Duration
@@ -112,6 +116,34 @@ func TestSendDoesNotWaitWhileOtherLinksAreDeleted(t *testing.T) {
 			return outruns(t, "the longest send", longest, "the RTNL lock", held)
 		})
 	})
+}
+
+// The last endpoint on an interface detaches the program, which takes the RTNL lock.
+func TestFramedAbortDoesNotWaitWhileOtherLinksAreDeleted(t *testing.T) {
+	const pairs, group = 5000, 7
+	for _, who := range []string{"caller", "accepted"} {
+		t.Run(who, func(t *testing.T) {
+			inSomeTry(t, func() error {
+				p, c := nettest.Pair(t, testenv.Options{}), dgram.Config{Path: dgram.PathXDP, Framed: true}
+				ln := nettest.In(t, p.B.Host, func() (*dgram.Listener, error) { return c.ListenFramed(t.Context(), "udp", at(p.B.IPv4).String()) })
+				caller := dgramtest.Dial(t, p.A.Host, c, at(p.B.IPv4))
+				accepted, err := ln.AcceptEndpoint(t.Context())
+				check(t, errors.Join(err, ln.Close()))
+				defer func() { _ = accepted.Abort() }()
+				send(t, caller, nil, dgram.TransmitComplete)
+				dgramtest.Completions(t, caller, 1)
+
+				other := nettest.Pair(t, testenv.Options{}).A
+				addGroup(t, other.Host, group, pairs)
+				start := time.Now()
+				deleted := background(func() error { return deleteGroup(other.Host, group) })
+				time.Sleep(20 * time.Millisecond)
+				took := timed(func() { check(t, map[string]*dgram.Endpoint{"caller": caller, "accepted": accepted}[who].Abort()) })
+				check(t, <-deleted)
+				return outruns(t, "Abort", took, "the deletion", time.Since(start))
+			})
+		})
+	}
 }
 
 // The kernel waits out a grace period for each AF_XDP socket that it closes, so
