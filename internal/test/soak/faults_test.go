@@ -2,7 +2,6 @@ package soak
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net"
 	"testing"
@@ -27,9 +26,10 @@ func (r *run) fault(i int, f nettest.Family) {
 	e, here, there := s.from, s.out, s.into
 	switch i % round / 2 {
 	case 0: // too short for the endpoints to have heard of it
-		nettest.Check(t, errors.Join(here.Down(), here.Up()))
+		r.takeDown(here, r.streams[1-i%2])
+		nettest.Check(t, here.Up())
 	case 1:
-		nettest.Check(t, here.Down())
+		r.takeDown(here, r.streams[1-i%2])
 		time.Sleep(30 * time.Millisecond)
 		nettest.Check(t, here.Up())
 	case 2:
@@ -47,6 +47,16 @@ func (r *run) fault(i int, f nettest.Family) {
 		}
 		undo()
 	}
+}
+
+// takeDown chooses a moment when nothing is on its way into l. veth would free that,
+// and count it nowhere, whoever had sent it. The other direction goes on.
+func (r *run) takeDown(l *testenv.Link, incoming *stream) {
+	r.t.Helper()
+	incoming.sending.Lock()
+	defer incoming.sending.Unlock()
+	r.until("what is on its way", func() bool { return incoming.highest.Load() == incoming.accepted.Load() })
+	nettest.Check(r.t, l.Down())
 }
 
 // receiveByKernel waits until e's kernel socket has received a whole window.

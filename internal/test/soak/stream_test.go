@@ -2,12 +2,14 @@ package soak
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,6 +64,7 @@ type stream struct {
 	accepted, highest atomic.Uint64
 	faulty            atomic.Bool
 	progress          chan struct{}
+	sending           sync.Mutex // held for each batch
 
 	failed, unconfirmed set    // the sender's
 	refused             uint64 // the sender's
@@ -96,29 +99,35 @@ func (s *stream) body(n uint64) []byte {
 func (s *stream) send(ctx context.Context) error {
 	buf, done := make([]byte, 0, 1400), make([]dgram.Completion, 256)
 	timer := time.NewTimer(0)
-	for n := uint64(1); ctx.Err() == nil; {
-		if n+batch > s.limit {
+	for ctx.Err() == nil {
+		if s.accepted.Load()+batch >= s.limit {
 			return errors.New("the faults outlast the room for numbers")
 		}
-		for range batch {
-			seq, err := s.from.Send(append(binary.BigEndian.AppendUint64(buf, n), s.body(n)...), dgram.More)
-			if linkDown(err) {
-				s.refused++
-				time.Sleep(time.Millisecond)
-				break
-			}
-			if err != nil || seq != n {
-				return errors.Join(fmt.Errorf("datagram %d got seq %d", n, seq), err)
-			}
-			n++
-		}
-		s.from.Flush()
-		s.accepted.Store(n - 1)
-		if err := s.reap(done); err != nil {
+		if err := cmp.Or(s.sendBatch(buf), s.reap(done)); err != nil {
 			return err
 		}
 		s.pace(ctx, timer)
 	}
+	return nil
+}
+
+func (s *stream) sendBatch(buf []byte) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	n := s.accepted.Load() + 1
+	for end := n + batch; n < end; n++ {
+		seq, err := s.from.Send(append(binary.BigEndian.AppendUint64(buf, n), s.body(n)...), dgram.More)
+		if linkDown(err) {
+			s.refused++
+			time.Sleep(time.Millisecond)
+			break
+		}
+		if err != nil || seq != n {
+			return errors.Join(fmt.Errorf("datagram %d got seq %d", n, seq), err)
+		}
+	}
+	s.from.Flush()
+	s.accepted.Store(n - 1)
 	return nil
 }
 
