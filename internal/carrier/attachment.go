@@ -71,6 +71,8 @@ func (a *attachment) steer(b *binding, own *host.Addresses, gated bool) error {
 		}
 	case own.Reaches(addr, link.Index):
 		target.Locals = []netip.AddrPort{netip.AddrPortFrom(addr, local.Port())}
+	case own.Has(addr, link.Index):
+		a.steering = fmt.Errorf("the kernel has to receive, as the table local does not plainly route %v to this host: see `ip route show table local %[1]v`, with -6 for IPv6", addr)
 	case !addr.IsMulticast():
 		a.steering = fmt.Errorf("no interface has the address %v: see `ip address`", addr)
 	}

@@ -82,6 +82,7 @@ func (s *selector) attach(ctx context.Context, c *candidate, after error) error 
 		Generic: o.RequireXDP, Pin: o.Pin,
 	})
 	if err == nil {
+		_ = s.readAddresses() // attaching takes long, and a new IPv6 address gets its route late
 		err = s.install(ctx, c, s.newAttachment(link, lease))
 	}
 	if err != nil && ctx.Err() == nil {

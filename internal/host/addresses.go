@@ -12,13 +12,23 @@ import (
 // moment. Nobody may change them.
 type Addresses struct {
 	// Links has the interfaces of each address.
-	Links map[netip.Addr][]int
-	watch Watch
+	Links  map[netip.Addr][]int
+	routed map[netip.Addr][]int // see localRoutes
+	watch  Watch
 }
 
-// Reaches reports whether the host takes a datagram for addr that arrives on link.
+// Has reports whether the host has addr, and it is one that can be heard on link.
+func (a *Addresses) Has(addr netip.Addr, link int) bool { return serves(a.Links[addr], addr, link) }
+
+// Reaches reports whether the host is sure to take a datagram for addr that arrives
+// on link. An address is not enough: the kernel goes by its route.
 func (a *Addresses) Reaches(addr netip.Addr, link int) bool {
-	for _, owner := range a.Links[addr] {
+	return a.Has(addr, link) && serves(a.routed[addr], addr, link)
+}
+
+// serves reports whether addr counts on link, given the interfaces that have it.
+func serves(owners []int, addr netip.Addr, link int) bool {
+	for _, owner := range owners {
 		if owner == link || addr.Is4() || !addr.IsLinkLocalUnicast() {
 			return !addr.IsLoopback()
 		}
@@ -27,7 +37,7 @@ func (a *Addresses) Reaches(addr netip.Addr, link int) bool {
 }
 
 type addressCache struct {
-	version atomic.Uint64 // grows with each event
+	version atomic.Uint64 // grows with each event that may change them
 	mu      sync.Mutex
 	last    *Addresses
 }
@@ -44,6 +54,9 @@ func (h *Host) Addresses() (*Addresses, error) {
 	own := &Addresses{Links: map[netip.Addr][]int{}, watch: NewWatch(&c.version)}
 	messages, err := h.dump(unix.RTM_GETADDR, unix.SizeofIfAddrmsg)
 	if err != nil {
+		return nil, err
+	}
+	if own.routed, err = h.localRoutes(); err != nil {
 		return nil, err
 	}
 	for _, m := range messages {

@@ -146,10 +146,15 @@ func (h *Host) routeEvent(m syscall.NetlinkMessage) {
 		h.neighbours.event(m)
 		return
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
+		if localTableAddress(m.Data).IsValid() {
+			h.addrs.version.Add(1)
+		}
 		h.announceFor(h.prefixes.routeEvent(m.Data, m.Header.Type == unix.RTM_DELROUTE))
 		return
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		h.links.event(m)
+		if h.links.event(m); m.Header.Type == unix.RTM_DELLINK {
+			h.addrs.version.Add(1) // its IPv4 routes go without an event
+		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
 		h.addrs.version.Add(1)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:

@@ -49,6 +49,9 @@ func (r *reader) open() (err error) {
 	if r.queries, err = newQuerier(); err != nil {
 		return err
 	}
+	// This makes the kernel list only the table that is asked for, and not a router's
+	// million routes. Every kernel that has the fast path has the option.
+	_ = unix.SetsockoptInt(r.queries.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
 	socket, err := nl.Subscribe(unix.NETLINK_ROUTE) // to no group
 	if err == nil {
 		r.dumps = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}

@@ -2,13 +2,14 @@ package sources
 
 import (
 	"errors"
+	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// divertsLocal reports whether a routing rule comes before the table "local", and
-// so may keep a datagram for one of the host's addresses from its socket.
+// divertsLocal reports whether the routing rules may keep a datagram for one of the
+// host's addresses from the table "local", and so from its socket.
 func divertsLocal(family int) (bool, error) {
 	req := nl.NewNetlinkRequest(unix.RTM_GETRULE, unix.NLM_F_DUMP)
 	req.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family)}})
@@ -27,12 +28,30 @@ func divertsLocal(family int) (bool, error) {
 		marked = marked && nl.NativeEndian().Uint32(mark.Value) != 0
 		switch {
 		case rule.Type == unix.FR_ACT_TO_TBL && rule.Table == unix.RT_TABLE_LOCAL:
-			return false, nil
+			if takesAll(rule, attrs) {
+				return false, nil
+			}
 		case rule.Flags&unix.FIB_RULE_INVERT == 0 && (vrf || marked || unix.ByteSliceToString(attrs[unix.FRA_IIFNAME].Value) == "lo"):
 			// It is for a VRF's ports, for what a ruleset has marked, or for what the host sends.
 		default:
 			return true, nil
 		}
 	}
-	return false, err
+	return true, err
+}
+
+// takesAll reports whether a rule has no selector.
+func takesAll(rule *nl.RtMsg, attrs map[uint16]syscall.NetlinkRouteAttr) bool {
+	for kind, a := range attrs {
+		switch kind {
+		case unix.FRA_TABLE, unix.FRA_PRIORITY, unix.FRA_PROTOCOL:
+		case unix.FRA_SUPPRESS_PREFIXLEN:
+			if int32(nl.NativeEndian().Uint32(a.Value)) != -1 {
+				return false
+			}
+		default:
+			return false
+		}
+	}
+	return rule.Tos == 0 && rule.Flags == 0
 }

@@ -128,23 +128,9 @@ func plainRules() (bool, error) {
 	var tables []uint8
 	for _, m := range msgs {
 		rule := nl.DeserializeRtMsg(m)
-		attrs, err := nl.ParseRouteAttr(m[rule.Len():])
-		if err != nil {
+		attrs, err := nl.ParseRouteAttrAsMap(m[rule.Len():])
+		if err != nil || rule.Type != unix.FR_ACT_TO_TBL || !takesAll(rule, attrs) {
 			return false, err
-		}
-		if rule.Type != unix.FR_ACT_TO_TBL || rule.Tos != 0 || rule.Flags != 0 {
-			return false, nil
-		}
-		for _, a := range attrs {
-			switch a.Attr.Type {
-			case unix.FRA_TABLE, unix.FRA_PRIORITY, unix.FRA_PROTOCOL:
-			case unix.FRA_SUPPRESS_PREFIXLEN:
-				if int32(nl.NativeEndian().Uint32(a.Value)) != -1 {
-					return false, nil
-				}
-			default:
-				return false, nil
-			}
 		}
 		tables = append(tables, rule.Table)
 	}

@@ -140,7 +140,7 @@ func read(policies *ipsec.Cache, ifindex int) (*Verdicts, error) {
 	if refused[everything(netlink.FAMILY_V6)] {
 		v.why6 = policy
 	}
-	const rule = "the kernel has to receive, as a routing rule comes before the table local: see `ip rule`"
+	const rule = "the kernel has to receive, as the routing rules may not lead to the table local: see `ip rule`"
 	if diverted[netlink.FAMILY_V4] {
 		v.why4 = rule
 	}

@@ -1,5 +1,7 @@
 package parity
 
+import "github.com/xdpfab/xdpfab/dgram"
+
 var viaOtherLink = outcome{way: anyWay, shows: "on veth1"}
 
 func unsendable(why string) outcome { return outcome{reach: blocked, shows: "cannot send: " + why} }
@@ -46,6 +48,61 @@ var routes = map[string]setup{
 	},
 	"rule for a mark ahead of the local table": {
 		host: `$IP rule add pref 9 table local; $IP rule del pref 0; $IP rule add pref 5 fwmark 7 blackhole`,
+	},
+}
+
+const (
+	delLocal = `$IP route del local $A dev veth0 table local` + "\n"
+	addLocal = `$IP route add local $A dev veth0 table local`
+	// IPv4 binds only to an address that has its local route.
+	bindAnything = `net ipv4/ip_nonlocal_bind 1;`
+	// The kernel heeds no change of the rules until one has been added.
+	ownRules = `$IP rule add pref 100 table 7;`
+)
+
+var (
+	onRings   = outcome{path: dgram.PathXDP}
+	notLocal  = outcome{reach: blocked, path: dgram.PathKernel, reason: "table local"}
+	otherOnly = outcome{reach: blocked, path: dgram.PathXDP} // a wildcard has other addresses
+)
+
+// localTable has addresses that stay on their interface, whatever the routing says.
+var localTable = map[string]setup{
+	"no local route":             {host: bindAnything + delLocal, want: notLocal, then: addLocal, after: onRings},
+	"no local route, wildcard":   {host: delLocal, local: "ANY:7001", to: "A:7001", want: otherOnly, then: addLocal, after: onRings},
+	"local route goes":           {want: onRings, then: delLocal, after: notLocal, undo: addLocal},
+	"local route goes, wildcard": {local: "ANY:7001", to: "A:7001", want: onRings, then: delLocal, after: otherOnly, undo: addLocal},
+	"local route goes, client": {
+		role: client, want: onRings, then: delLocal, after: outcome{reach: heard, path: dgram.PathKernel, reason: "table local"}, undo: addLocal,
+	},
+	"another address's local route goes": {
+		local: "ANY:7001", to: "A:7001", then: `$IP route del local $A1 dev veth1 table local`, after: onRings,
+	},
+	"local table flushed": {then: `$IP route flush table local`, after: notLocal},
+	"local route gives way to a blackhole": {
+		then: delLocal + `$IP route add blackhole $A table local`, after: notLocal,
+	},
+	"blackhole ahead of the local route": {
+		only: 4, then: `ip route prepend blackhole $A table local`, after: notLocal, undo: `ip route del blackhole $A table local`,
+	},
+	"local route for one TOS":                   {only: 4, then: delLocal + addLocal + ` tos 0x10`, after: notLocal},
+	"local route in a table that no rule names": {then: delLocal + `$IP route add local $A dev veth0 table 7`, after: notLocal},
+	"local route in the main table": {
+		then: delLocal + `$IP route add local $A dev veth0 table main`, after: outcome{way: anyWay, path: dgram.PathKernel},
+	},
+	"local route goes with another link": {
+		only: 4, host: delLocal + `ip route add local $A dev veth1 table local`, then: `ip link del veth1`, after: notLocal,
+	},
+	"no rule for the local table": {want: onRings, then: ownRules + `$IP rule del pref 0`, after: notLocal, undo: `$IP rule add pref 0 table local`},
+	"no rule at all":              {then: ownRules + `$IP rule flush; $IP rule del pref 0`, after: notLocal},
+	"local table for the other link only": {
+		then: `$IP rule add pref 9 iif veth1 table local; $IP rule del pref 0`, after: notLocal,
+	},
+	"local table for the other port only": {
+		then: `$IP rule add pref 9 ipproto udp dport 53 table local; $IP rule del pref 0`, after: notLocal,
+	},
+	"local table after a rule for the other link": {
+		host: `$IP rule add pref 8 iif veth1 table local; $IP rule add pref 9 table local; $IP rule del pref 0`, want: onRings,
 	},
 }
 

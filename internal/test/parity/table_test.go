@@ -25,12 +25,14 @@ type setup struct {
 	then        string
 	unannounced bool
 	after       outcome
+	// undo follows then, and brings back want.
+	undo string
 }
 
 func TestTable(t *testing.T) {
 	t.Parallel()
 	table := map[string]setup{}
-	for _, part := range []map[string]setup{filters, products, translations, changes, routes, sysctls, shapers} {
+	for _, part := range []map[string]setup{filters, products, translations, changes, routes, localTable, sysctls, shapers} {
 		maps.Copy(table, part)
 	}
 	for name, s := range table {
@@ -57,21 +59,27 @@ func (s setup) compare(t *testing.T, f nettest.Family) {
 	socket := s.start(t, f, openSocket)
 	fast := s.start(t, f, endpoint(dgram.Config{}))
 	fast.matches(socket.reference(s.want), s.want)
-	if s.then == "" {
-		return
+	if s.then != "" {
+		s.change(socket, fast, s.then, s.after)
 	}
-	socket.run(socket.a, s.then)
-	want := socket.reference(s.after)
+	if s.undo != "" {
+		s.change(socket, fast, s.undo, s.want)
+	}
+}
+
+func (s setup) change(socket, fast *talk, script string, after outcome) {
+	socket.run(socket.a, script)
+	want := socket.reference(after)
 	// An admission lasts 5 s, so only an event can end it sooner.
 	within := 2 * time.Second
 	if s.unannounced {
 		within = 7 * time.Second
 	}
-	fast.run(fast.a, s.then)
+	fast.run(fast.a, script)
 	// Reading tc's settings waits for the RTNL lock, which other tests can hold for seconds.
-	if e := fast.app.(*dgram.Endpoint); strings.HasPrefix(s.then, "tc ") && s.after != (outcome{}) {
-		nettest.Until(t, "the endpoint to hear of tc", func() bool { return e.Info().Path == dgram.PathKernel })
+	if e := fast.app.(*dgram.Endpoint); strings.HasPrefix(script, "tc ") && after != (outcome{}) {
+		nettest.Until(fast.t, "the endpoint to hear of tc", func() bool { return e.Info().Path == dgram.PathKernel })
 	}
-	fast.follows(want, s.after.reach, within)
-	fast.matches(want, s.after)
+	fast.follows(want, after.reach, within)
+	fast.matches(want, after)
 }

@@ -58,6 +58,9 @@ type outcome struct {
 	reach reach
 	way   way
 	shows string // a part of the transcript
+	// path, unless it is PathAuto, is what Info must come to say, with reason in its Reason.
+	path   dgram.Path
+	reason string
 }
 
 // talk is an application and its peer.
@@ -234,6 +237,12 @@ func (k *talk) reference(o outcome) transcript {
 // names. Each time, the transcript must be the socket's.
 func (k *talk) matches(want transcript, o outcome) {
 	k.t.Helper()
+	if e, ok := k.app.(*dgram.Endpoint); ok && o.path != dgram.PathAuto {
+		nettest.Until(k.t, fmt.Sprintf("Info to say %v and %q", o.path, o.reason), func() bool {
+			info := e.Info()
+			return info.Path == o.path && strings.Contains(info.Reason, o.reason)
+		})
+	}
 	for end := time.Now().Add(nettest.Patience / 2); ; {
 		before := nettest.Counters(k.t, k.a)
 		if got, _ := k.rounds(rounds, o.reach, nettest.Patience/2); !maps.Equal(got, want) {
