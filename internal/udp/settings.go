@@ -53,6 +53,16 @@ func (s *Socket) option(level, name int) int {
 	return value
 }
 
+// setter returns a function that sets an option when told to. It keeps the first
+// failure in err, and sets nothing after that.
+func (s *Socket) setter(err *error) func(when bool, level, name, value int) {
+	return func(when bool, level, name, value int) {
+		if when && *err == nil {
+			*err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, level, name, value))
+		}
+	}
+}
+
 // length returns what the kernel says of an option's length when given room for size bytes.
 func (s *Socket) length(level, name int, size uint32) (uint32, unix.Errno) {
 	var value [8]byte
@@ -139,12 +149,8 @@ func (s *Socket) foreignOption() string {
 
 // Trace makes the kernel tell when and on which interface each datagram arrived.
 func (s *Socket) Trace() error {
-	return s.Control(func(fd int) (err error) {
-		set := func(when bool, level, name, value int) {
-			if when && err == nil {
-				err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, level, name, value))
-			}
-		}
+	return s.Control(func(int) (err error) {
+		set := s.setter(&err)
 		// SO_TIMESTAMPNS would give the time of reading where it has no other.
 		set(true, unix.SOL_SOCKET, unix.SO_TIMESTAMPING_NEW, unix.SOF_TIMESTAMPING_RX_SOFTWARE|unix.SOF_TIMESTAMPING_SOFTWARE)
 		set(s.v4, unix.SOL_IP, unix.IP_PKTINFO, 1)

@@ -87,11 +87,7 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 	if o.TTL != 0 {
 		s.ttl4, s.ttl6 = o.TTL, o.TTL
 	}
-	set := func(when bool, level, name, value int) {
-		if when && err == nil {
-			err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, level, name, value))
-		}
-	}
+	set := s.setter(&err)
 	if set(o.Mark != 0, unix.SOL_SOCKET, unix.SO_MARK, int(o.Mark)); err != nil {
 		return fmt.Errorf("%w: Config.Mark needs CAP_NET_ADMIN", err)
 	}
