@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/bpfclock"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 const maxFlows = 1 << 16
@@ -26,7 +27,7 @@ type admission struct{ Renew, Until, Epoch uint64 }
 // The table holds 65,536 flows, and then forgets the least recently used. The first
 // call makes it, and waits for the kernel.
 func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew, until time.Duration) error {
-	local, peer = bare(local), bare(peer)
+	local, peer = packet.Bare(local), packet.Bare(peer)
 	now, err := bpfclock.Now()
 	if err != nil {
 		return fmt.Errorf("admit flow: %w", err)

@@ -5,13 +5,15 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // SetGroupSources replaces the senders that a rule with Sources takes for the group
 // and port in local. They outlast the rule, until a call with none. All groups
 // together may have 4,096; after an error the kernel gets those not yet set.
 func (p *Program) SetGroupSources(local netip.AddrPort, vlan uint16, sources []netip.Addr) error {
-	local = bare(local)
+	local = packet.Bare(local)
 	return p.locked("set sources of "+local.String(), func() error {
 		if !local.Addr().IsMulticast() || vlan > maxVLAN {
 			return fmt.Errorf("not a group, or VLAN %d is over %d: %w", vlan, maxVLAN, unix.EINVAL)

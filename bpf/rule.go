@@ -6,6 +6,8 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 const maxVLAN = 4094
@@ -100,7 +102,7 @@ func flag(bit uint16, set bool) uint16 {
 
 // canonical returns r without what the program ignores.
 func (r Rule) canonical() Rule {
-	r.Local, r.Peer = bare(r.Local), bare(r.Peer)
+	r.Local, r.Peer = packet.Bare(r.Local), packet.Bare(r.Peer)
 	if group := r.Local.Addr(); group.IsMulticast() {
 		r.MAC = groupMAC(group)
 	}
@@ -130,8 +132,4 @@ func encodeAddr(a netip.Addr) (field [16]byte, ipv6 uint16) {
 		ipv6 = 1
 	}
 	return field, ipv6
-}
-
-func bare(a netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
 }

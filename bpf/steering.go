@@ -7,6 +7,8 @@ import (
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // binding holds the rules of one Local and VLAN by their place: a shared rule's
@@ -52,7 +54,7 @@ func (p *Program) Steer(r Rule) error {
 // Unsteer removes the rule with that Local and VLAN, if there is one. It leaves the
 // Shared rules that have a Peer.
 func (p *Program) Unsteer(local netip.AddrPort, vlan uint16) error {
-	local = bare(local)
+	local = packet.Bare(local)
 	return p.locked("unsteer "+local.String(), func() error {
 		if r, ok := p.rules[local][vlan][netip.AddrPort{}]; ok {
 			return p.drop(r)

@@ -14,6 +14,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/admission"
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
+	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -181,12 +182,8 @@ func (s *selector) newGate() (gate *admission.Gate) {
 
 func (s *selector) arrived(gate *admission.Gate, m *Message, a udp.Arrival) {
 	local, _ := s.b.Addrs()
-	flow := admission.Flow{Link: a.Link, Local: netip.AddrPortFrom(m.Local.WithZone(""), local.Port()), Peer: withoutZone(m.Peer)}
+	flow := admission.Flow{Link: a.Link, Local: netip.AddrPortFrom(m.Local.WithZone(""), local.Port()), Peer: packet.Bare(m.Peer)}
 	gate.Arrived(flow, a.Datagrams, time.Unix(0, a.Time))
-}
-
-func withoutZone(a netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(a.Addr().WithZone(""), a.Port())
 }
 
 // witnessed takes the kernel's evidence that a datagram has left.

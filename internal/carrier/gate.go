@@ -8,6 +8,7 @@ import (
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/admission"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // setGate follows a change of the ruleset. gate may be nil.
@@ -30,7 +31,7 @@ type flowGate struct {
 }
 
 func flowOf(path *connect.Path) admission.Flow {
-	return admission.Flow{Link: path.Interface, Local: path.From(), Peer: withoutZone(path.Peer)}
+	return admission.Flow{Link: path.Interface, Local: path.From(), Peer: packet.Bare(path.Peer)}
 }
 
 func (g *flowGate) admitted(path *connect.Path) bool { return g.Admitted(flowOf(path)) }

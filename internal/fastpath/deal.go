@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/bpf"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // wanted returns the members that ask for each rule, by slot. A rule without members
@@ -35,7 +36,7 @@ func (p *sharedPort) wanted() map[ruleKey][]member {
 	for key := range links {
 		for _, group := range p.groups {
 			for _, s := range group {
-				key.local, key.peer = withoutZone(s.local), withoutZone(s.peer)
+				key.local, key.peer = packet.Bare(s.local), packet.Bare(s.peer)
 				if _, ok := want[key]; !ok && (key.local.Addr().IsGlobalUnicast() || key.local.Addr().IsLinkLocalUnicast()) {
 					want[key] = nil
 				}
@@ -43,10 +44,6 @@ func (p *sharedPort) wanted() map[ruleKey][]member {
 		}
 	}
 	return want
-}
-
-func withoutZone(a netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(a.Addr().WithZone(""), a.Port())
 }
 
 // reconcile makes the programs, and the kernel's choice of a socket, what the

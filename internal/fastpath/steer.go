@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/bpf"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // Target is the traffic that a lease asks for.
@@ -44,7 +45,7 @@ func (l *Lease) Steer(t Target) error {
 	var rules []bpf.Rule
 	for _, local := range t.Locals {
 		rules = append(rules, bpf.Rule{
-			Local: local, Peer: withoutZone(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
+			Local: local, Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
 			Gated: t.Gated, Stamp: t.Stamp, Sources: len(t.Sources[local]) > 0,
 		})
 	}

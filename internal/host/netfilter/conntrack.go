@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // tracker asks conntrack. It opens nothing before there is a ruleset, and sends
@@ -33,7 +34,7 @@ type tracker struct {
 // one of the flow's datagrams. The entry then lives as if the kernel were to see
 // more of them for hold. Tracked may wait for the kernel.
 func (w *Watcher) Tracked(local, peer netip.AddrPort, hold time.Duration) bool {
-	flow := tuple{plain(local), plain(peer)}
+	flow := tuple{packet.Bare(local), packet.Bare(peer)}
 	if all := w.findings(); flow.from.Addr().Is6() && !all.ipv6 || !flow.from.Addr().Is6() && !all.ipv4 {
 		return true
 	}

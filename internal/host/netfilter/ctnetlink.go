@@ -16,10 +16,6 @@ type tuple struct{ from, to netip.AddrPort }
 
 func (t tuple) mirror() tuple { return tuple{t.to, t.from} }
 
-func plain(a netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
-}
-
 type entry struct {
 	original, reply tuple
 	timeout         uint32 // the seconds left
