@@ -13,6 +13,7 @@ import (
 // stopMerging prepares the socket for sharing. What it has to read for that is
 // kept for the endpoint's own receives.
 func (c *Conn) stopMerging() error {
+	defer c.companion.pause()()
 	return c.socket.Control(func(int) error {
 		var aside *source
 		c.socket.StopMerging(func() {
@@ -20,7 +21,6 @@ func (c *Conn) stopMerging() error {
 				aside = &source{in: &c.receiver, kernel: true, feed: c.newSocketFeed()}
 			}
 			c.replace(nil, c.copyUnread(aside))
-			c.wake()
 		})
 		return nil
 	})
@@ -46,6 +46,12 @@ func (c *Conn) File() (file *os.File, err error) {
 func (c *Conn) CloseRead() error {
 	if c.closing.Load() {
 		return net.ErrClosed
+	}
+	// What is merged has to be read now: File may yet be called, but may not read.
+	if !c.socket.Shared() {
+		if err := c.stopMerging(); err != nil {
+			return err
+		}
 	}
 	if !c.socketShared.Swap(true) {
 		c.stopICMP()

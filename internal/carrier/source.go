@@ -35,7 +35,8 @@ type source struct {
 	state    atomic.Uint64
 	wanted   atomic.Bool // a sleeper found it taken
 	retiring atomic.Bool
-	copying  sync.Mutex // held while a retired feed is read
+	paused   atomic.Bool
+	copying  sync.Mutex // held while a retired feed is read, and during a pause
 	feed     feed
 	fd       int // what wakes a sleeper for it, or -1
 	kernel   bool
@@ -66,7 +67,7 @@ func (s *source) take(limit int, sleeper bool) bool {
 	if !ok {
 		return false
 	}
-	if s.to == s.end && !s.read(limit) {
+	if s.to == s.end && (s.paused.Load() || !s.read(limit)) {
 		s.state.Store(was)
 		s.passOn(false)
 		return false
@@ -166,6 +167,20 @@ func (s *source) passOn(more bool) {
 		more = true
 	}
 	if more {
+		s.in.wake()
+	}
+}
+
+// pause keeps everyone from reading the feed until resume, which wakes a sleeper.
+func (s *source) pause() (resume func()) {
+	s.copying.Lock()
+	s.paused.Store(true)
+	for s.state.Load()&polling != 0 {
+		runtime.Gosched()
+	}
+	return func() {
+		s.paused.Store(false)
+		s.copying.Unlock()
 		s.in.wake()
 	}
 }

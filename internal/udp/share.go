@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"errors"
 	"net"
 	"os"
 
@@ -29,13 +30,13 @@ func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
 	s.peer, _ = s.Peer()
 	s.inherited = uint64(s.memory()[unix.SK_MEMINFO_DROPS])
 	if err = s.checkAdoptable(local.Port()); err == nil {
-		_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) // see offered
 		err = s.configure(o, false)
 	}
 	if err != nil {
 		s.Close()
 		return nil, err
 	}
+	s.Offer() // whoever passed it on may keep it for the next successor
 	return s, nil
 }
 
@@ -62,13 +63,15 @@ func (s *Socket) checkAdoptable(port uint16) error {
 
 // StopMerging turns UDP_GRO off, for a socket that a plain reader may share.
 // Datagrams that the kernel has merged already would then be read as one, so drain
-// is called until the socket is empty at the moment of the change.
+// is called until the socket is empty at the moment of the change. Nobody else may
+// read meanwhile.
 func (s *Socket) StopMerging(drain func()) {
 	const tries = 100
 	for try := 1; s.option(unix.SOL_UDP, unix.UDP_GRO) != 0; try++ {
 		drain()
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 0)
-		if waiting, _ := unix.IoctlGetInt(s.fd, unix.SIOCINQ); waiting == 0 || try == tries {
+		// Unlike SIOCINQ, this sees an empty datagram, behind which a merged one may wait.
+		if _, _, err := unix.Recvfrom(s.fd, nil, unix.MSG_PEEK|unix.MSG_DONTWAIT); errors.Is(err, unix.EAGAIN) || try == tries {
 			return
 		}
 		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1)
@@ -89,29 +92,3 @@ func (s *Socket) Choose(program []unix.SockFilter) {
 
 // ReusesPort reports whether SO_REUSEPORT is set.
 func (s *Socket) ReusesPort() bool { return s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0 }
-
-// A socket on its way to a successor has an SO_RCVLOWAT of offered, which UDP does
-// not use, until Adopt resets it. That tells whether the successor is an endpoint.
-const offered = 2
-
-// Offer precedes the passing on of a duplicate.
-func (s *Socket) Offer() {
-	s.offered.Store(true)
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, offered)
-}
-
-// LeaveToSuccessor turns the error queue off unless an endpoint has adopted the socket.
-// A plain reader would get every peer's ICMP errors, and never empty the queue.
-func (s *Socket) LeaveToSuccessor() {
-	_ = s.Control(func(fd int) error {
-		if s.offered.Swap(false) && s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) == offered {
-			_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_RECVERR, 0)
-			_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 0)
-			for err := error(nil); err == nil; { // evidence of sends outlasts that
-				_, _, err = unix.Recvfrom(fd, nil, unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
-			}
-			s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
-		}
-		return nil
-	})
-}

@@ -49,7 +49,7 @@ type Socket struct {
 	ttlMu      sync.Mutex
 	ttl4, ttl6 uint8 // as set, or 0
 
-	offered    atomic.Bool   // to a successor
+	owner      ownership
 	errorsRead atomic.Uint64 // entries of the error queue
 
 	v4, v6     bool // the families that it carries
