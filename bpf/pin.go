@@ -40,6 +40,7 @@ func LoadPinned(dir string, ifindex, sockets int) (*Program, error) {
 func (p *Program) takeOver(dir string, sockets int) error {
 	unfit := p.openPinned(sockets)
 	if unfit == nil {
+		p.folder.Give() // the parent may have a new owner
 		return p.clear()
 	}
 	_ = p.objs.Close()

@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
@@ -25,9 +26,10 @@ const noIPsecName = "no-ipsec"
 
 // Folder is one interface's folder, locked. It is safe for concurrent use.
 type Folder struct {
-	dir     *os.File
-	parent  string
-	ifindex int
+	dir          *os.File
+	parent, name string
+	device       device
+	locked       bool
 
 	mu    sync.Mutex // guards the rest
 	hook  hook       // nil while nothing is attached
@@ -49,12 +51,13 @@ func locate(parent string, ifindex int) (string, error) {
 // Own locks the folder of an interface below parent, and makes both if need be. If
 // another process has it, the error is EBUSY.
 func Own(parent string, ifindex int) (*Folder, error) {
-	f := &Folder{parent: parent, ifindex: ifindex}
-	err := f.lock()
-	if err == nil {
-		if err = f.read(); err != nil {
-			_ = f.Close()
-		}
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	f := &Folder{parent: parent, device: device{ifindex, handle}}
+	if err = f.open(); err != nil {
+		_ = f.Close()
 	}
 	switch {
 	case err == nil:
@@ -62,7 +65,8 @@ func Own(parent string, ifindex int) (*Folder, error) {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		return nil, advice.Add(unix.EBUSY, fmt.Sprintf("another process owns the program pinned in %s: let it close its endpoints, or stop it", advice.Printable(parent)))
 	case errors.Is(err, unix.EACCES):
-		return nil, advice.Add(unix.EACCES, fmt.Sprintf("this user may not use the pins: let it enter the folders above them, and run `sudo chown -R %d %s`", os.Geteuid(), advice.Quote(parent)))
+		return nil, advice.Add(unix.EACCES, fmt.Sprintf("this user may not use the pins: let it enter the folders above them, run `sudo chown %d %s`, "+
+			"and then `sudo xdpfab attach IFACE --pin %[2]s` again, with the same flags", os.Geteuid(), advice.Quote(parent)))
 	case errors.Is(err, unix.EPERM) && strings.Contains(parent, "."):
 		return nil, advice.Add(unix.EINVAL, "bpffs takes no dot in a name: choose another folder than "+advice.Printable(parent))
 	case advice.Has(err):
@@ -71,11 +75,11 @@ func Own(parent string, ifindex int) (*Folder, error) {
 	return nil, fmt.Errorf("open the pins in %s: %w", advice.Printable(parent), err)
 }
 
-func (f *Folder) lock() error {
+func (f *Folder) openByName() error {
 	if err := onBPFFS(f.parent); err != nil {
 		return err
 	}
-	path, err := locate(f.parent, f.ifindex)
+	path, err := locate(f.parent, f.device.index)
 	if err != nil {
 		return err
 	}
@@ -85,20 +89,31 @@ func (f *Folder) lock() error {
 	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if f.dir, err = os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0); err != nil {
+	if f.dir, err = openFolder(path); err != nil {
 		return err
 	}
-	var stat unix.Stat_t
-	if err = unix.Flock(f.fd(), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		err = unix.Fstat(f.fd(), &stat)
+	f.name = filepath.Base(path)
+	return f.lockAndRead()
+}
+
+func openFolder(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+}
+
+func (f *Folder) lockAndRead() error {
+	if err := unix.Flock(f.fd(), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return err
 	}
-	if err == nil && stat.Nlink == 0 { // its last owner has just removed it
-		err = unix.EWOULDBLOCK
+	if f.locked = f.hasName(); !f.locked { // its last owner has just removed or renamed it
+		return unix.EWOULDBLOCK
 	}
-	if err != nil {
-		_ = f.dir.Close()
-	}
-	return err
+	return f.read()
+}
+
+func (f *Folder) hasName() bool {
+	have, errHave := f.dir.Stat()
+	named, errNamed := os.Lstat(f.path("../" + f.name))
+	return errHave == nil && errNamed == nil && os.SameFile(have, named)
 }
 
 // onBPFFS checks the nearest folder that exists, so that none is made elsewhere.
@@ -122,14 +137,37 @@ func (f *Folder) path(name string) string { return fmt.Sprintf("/proc/self/fd/%d
 // Map opens a pinned map.
 func (f *Folder) Map(name string) (*ebpf.Map, error) { return ebpf.LoadPinnedMap(f.path(name), nil) }
 
-// give hands a pin, or with "." the folder, to the parent's owner. That is how a
-// service gets what root has pinned for it.
-func (f *Folder) give(name string) {
+// Give hands the folder and our pins to the parent's owner. That is how a service
+// gets what root has pinned for it. Who may not do this keeps them, and is the one
+// to use them.
+func (f *Folder) Give() {
 	var parent unix.Stat_t
-	if unix.Fstatat(f.fd(), "..", &parent, 0) == nil {
-		// Who may not do this keeps the pin, and is the one to use it.
-		_ = unix.Fchownat(f.fd(), name, int(parent.Uid), int(parent.Gid), unix.AT_SYMLINK_NOFOLLOW)
+	if unix.Fstatat(f.fd(), "..", &parent, 0) != nil {
+		return
 	}
+	entries, _ := os.ReadDir(f.path(""))
+	for _, e := range entries {
+		fd, err := unix.Openat(f.fd(), e.Name(), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue
+		}
+		if !strings.HasPrefix(e.Name(), slotPrefix) && !isProgramArray(fd) {
+			_ = unix.Fchownat(fd, "", int(parent.Uid), int(parent.Gid), unix.AT_EMPTY_PATH)
+		}
+		_ = unix.Close(fd)
+	}
+	_ = f.dir.Chown(int(parent.Uid), int(parent.Gid))
+}
+
+// isProgramArray finds the other program's array under any name, as the folder's
+// user can rename its pin.
+func isProgramArray(pin int) bool {
+	m, err := ebpf.LoadPinnedMap(fmt.Sprint("/proc/self/fd/", pin), &ebpf.LoadPinOptions{ReadOnly: true})
+	if err != nil {
+		return false
+	}
+	defer m.Close()
+	return m.Type() == ebpf.ProgramArray
 }
 
 // prune removes every name that keep refuses.
@@ -152,10 +190,21 @@ func (f *Folder) prune(keep func(name string) bool) error {
 func (f *Folder) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.dropHook()
-	_ = unix.Unlinkat(f.fd(), "../"+filepath.Base(f.dir.Name()), unix.AT_REMOVEDIR)
+	defer f.device.netlink.Close()
+	return f.unlock()
+}
+
+func (f *Folder) unlock() error {
+	if f.dropHook(); f.dir == nil {
+		return nil
+	}
+	if f.locked {
+		_ = unix.Unlinkat(f.fd(), "../"+f.name, unix.AT_REMOVEDIR)
+	}
 	// A child between fork and exec shares the descriptor, and would keep the lock.
-	return errors.Join(unix.Flock(f.fd(), unix.LOCK_UN), f.dir.Close())
+	err := errors.Join(unix.Flock(f.fd(), unix.LOCK_UN), f.dir.Close())
+	f.dir, f.locked = nil, false
+	return err
 }
 
 // DeclareNoIPsec records, or takes back, the operator's word that the namespace has

@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
@@ -27,16 +27,39 @@ type hook interface {
 	Close() error
 }
 
-type linkHook struct{ link.Link }
+type linkHook struct {
+	link.Link
+	device device
+}
 
 func (linkHook) name() string { return linkName }
 
 func (h linkHook) attached(state) (bool, error) {
-	info, err := h.Info()
-	if err != nil {
-		return false, fmt.Errorf("read the XDP program's link: %w", err)
+	here, err := h.locate()
+	if _, moved := errors.AsType[movedError](err); moved {
+		return false, nil
 	}
-	return info.XDP() != nil && info.XDP().Ifindex != 0, nil
+	return here, err
+}
+
+// locate reports whether the link is on the folder's interface. If it is on another,
+// that is a movedError. The link's index does not tell: each namespace has its own.
+func (h linkHook) locate() (here bool, err error) {
+	xdp, err := h.device.xdp() // first, so that a detach meanwhile is not taken for a move
+	if err != nil {
+		return false, err
+	}
+	info, err := h.Info()
+	switch {
+	case err != nil:
+		return false, fmt.Errorf("read the XDP program's link: %w", err)
+	case info.XDP() == nil || info.XDP().Ifindex == 0:
+		return false, nil
+	// Beside an offloaded program, the kernel gives no single ID.
+	case int(info.XDP().Ifindex) == h.device.index && xdp.Attached && (xdp.ProgId == uint32(info.Program) || xdp.ProgId == 0):
+		return true, nil
+	}
+	return false, movedError{uint32(info.ID)}
 }
 
 func (h linkHook) replace(_ state, prog *ebpf.Program) error { return h.Update(prog) }
@@ -60,13 +83,12 @@ func ParseSlot(s string) (Slot, error) {
 }
 
 type slotHook struct {
-	array   *ebpf.Map
-	index   uint32
-	ifindex int
-	netlink *netlink.Handle // in the interface's namespace
+	array  *ebpf.Map
+	index  uint32
+	folder *Folder
 }
 
-func openSlot(s Slot, ifindex int) (*slotHook, error) {
+func (f *Folder) openSlot(s Slot) (*slotHook, error) {
 	array, err := ebpf.LoadPinnedMap(s.Array, nil)
 	if errors.Is(err, unix.EACCES) { // the array stays its owner's
 		array, err = ebpf.LoadPinnedMap(s.Array, &ebpf.LoadPinOptions{ReadOnly: true})
@@ -74,14 +96,12 @@ func openSlot(s Slot, ifindex int) (*slotHook, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the tail-call array %s: %w", advice.Printable(s.Array), err)
 	}
-	h := &slotHook{array: array, index: s.Index, ifindex: ifindex}
+	h := &slotHook{array: array, index: s.Index, folder: f}
 	switch {
 	case array.Type() != ebpf.ProgramArray:
 		err = advice.Add(unix.ENOEXEC, fmt.Sprintf("%s is a map of type %v: name a tail-call array", advice.Printable(s.Array), array.Type()))
 	case s.Index >= array.MaxEntries():
 		err = advice.Add(unix.ERANGE, fmt.Sprintf("%s has the slots 0 to %d: name one of them", advice.Printable(s.Array), array.MaxEntries()-1))
-	default:
-		h.netlink, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 	}
 	if err != nil {
 		_ = array.Close()
@@ -102,11 +122,8 @@ func (h *slotHook) occupant() (id uint32, err error) {
 
 // hasRoot reports whether the interface has a program that could call the slot's.
 func (h *slotHook) hasRoot() (bool, error) {
-	l, err := h.netlink.LinkByIndex(h.ifindex)
-	if _, gone := errors.AsType[netlink.LinkNotFoundError](err); gone {
-		return false, nil
-	}
-	return err == nil && l.Attrs().Xdp != nil && l.Attrs().Xdp.Attached, err
+	xdp, err := h.folder.device.xdp()
+	return xdp.Attached, err
 }
 
 func (h *slotHook) attached(s state) (bool, error) {
@@ -123,6 +140,10 @@ func (h *slotHook) vacant(s state) error {
 		return err
 	}
 	if id != 0 && !s.owns(id) {
+		if name := h.folder.folderOf(id); name != "" {
+			return advice.Add(unix.EBUSY, fmt.Sprintf("slot %d holds our program for another interface, or for this one in the network namespace that it has left: "+
+				"attach to a free slot, or empty this one with `bpftool map delete` and run `sudo rm -r %s`", h.index, advice.Quote(filepath.Join(h.folder.parent, name))))
+		}
 		return advice.Add(unix.EBUSY, fmt.Sprintf("slot %d holds another program, with ID %d: run `xdpfab detach` if it was ours before, and attach to a free slot", h.index, id))
 	}
 	root, err := h.hasRoot()
@@ -146,10 +167,7 @@ func (h *slotHook) detach(s state) error {
 	return h.array.Delete(h.index)
 }
 
-func (h *slotHook) Close() error {
-	h.netlink.Close()
-	return h.array.Close()
-}
+func (h *slotHook) Close() error { return h.array.Close() }
 
 func (h *slotHook) same(other *slotHook) bool {
 	a, errA := h.array.Info()
@@ -171,7 +189,7 @@ func (f *Folder) findHook() (hook, error) {
 	for _, name := range names {
 		var index uint32
 		if _, err := fmt.Sscanf(name, slotPrefix+"%d", &index); err == nil {
-			h, err := openSlot(Slot{f.path(name), index}, f.ifindex)
+			h, err := f.openSlot(Slot{f.path(name), index})
 			if err != nil {
 				return nil, err
 			}
@@ -184,8 +202,9 @@ func (f *Folder) findHook() (hook, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if attached, err := (linkHook{l}).attached(f.state); !attached {
+	h := linkHook{l, f.device}
+	if here, err := h.locate(); !here {
 		return nil, errors.Join(err, l.Close())
 	}
-	return linkHook{l}, nil
+	return h, nil
 }

@@ -31,15 +31,20 @@ type Contents struct {
 	Maps    map[string]*ebpf.Map
 }
 
-func (f *Folder) read() error {
-	m, err := f.Map(stateName)
-	if err == nil {
-		err = errors.Join(m.Lookup(uint32(0), &f.state), m.Close())
-	}
-	if err == nil || errors.Is(err, os.ErrNotExist) {
+func (f *Folder) read() (err error) {
+	if err = f.readState(); err == nil || errors.Is(err, os.ErrNotExist) {
 		f.hook, err = f.findHook()
 	}
 	return err
+}
+
+func (f *Folder) readState() error {
+	f.state = state{}
+	m, err := f.Map(stateName)
+	if err != nil {
+		return err
+	}
+	return errors.Join(m.Lookup(uint32(0), &f.state), m.Close())
 }
 
 func (f *Folder) write(s state) error {
@@ -89,22 +94,19 @@ func (f *Folder) Attached() (bool, error) {
 
 // Attach gives a folder that is not Hooked a link.
 func (f *Folder) Attach(opts link.XDPOptions, c Contents) error {
-	if opts.Interface != f.ifindex {
-		return fmt.Errorf("the pins are for interface %d: %w", f.ifindex, unix.ENODEV)
+	if opts.Interface != f.device.index {
+		return fmt.Errorf("the pins are for interface %d: %w", f.device.index, unix.ENODEV)
 	}
 	l, err := link.AttachXDP(opts)
 	if err != nil {
 		return err
 	}
-	return f.hookUp(linkHook{l}, c, func() error {
-		defer f.give(linkName)
-		return l.Pin(f.path(linkName))
-	})
+	return f.hookUp(linkHook{l, f.device}, c, func() error { return l.Pin(f.path(linkName)) })
 }
 
 // Occupy gives a folder that is not Hooked a slot.
 func (f *Folder) Occupy(s Slot, c Contents) error {
-	h, err := openSlot(s, f.ifindex)
+	h, err := f.openSlot(s)
 	if err != nil {
 		return err
 	}
@@ -188,16 +190,14 @@ func (f *Folder) install(c Contents, place func() error) error {
 		if err := m.Pin(f.path(name)); err != nil {
 			return err
 		}
-		f.give(name)
 	}
-	f.give(stateName)
-	f.give(".")
+	f.Give()
 	return f.write(state{Version: c.Version, Program: uint32(id)})
 }
 
 // Expect fails unless the folder's hook is that slot.
 func (f *Folder) Expect(s Slot) error {
-	want, err := openSlot(s, f.ifindex)
+	want, err := f.openSlot(s)
 	if err != nil {
 		return err
 	}
