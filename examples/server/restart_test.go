@@ -17,7 +17,13 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-const restarts, workers = 20, 2
+const (
+	restarts, workers = 20, 2
+	// A restart counts only if this many requests were sent from the signal until the
+	// successor had the fast path, and the kernel sockets carried some of them.
+	leastInHandover = 500
+	mostRestarts    = 3 * restarts
+)
 
 func TestRestartsLoseNothing(t *testing.T) { restartUnderLoad(t, func(*testenv.Link) {}) }
 
@@ -34,17 +40,29 @@ func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
 	s := start(t, pair.A.Host, append(args, "-listen", addr.String(), "-workers", strconv.Itoa(workers))...)
 	pids := []int{s.awaitSuccessor(0)}
 	load := startLoad(t, pair.B.Host, addr)
-	for i := 0; ; i++ {
-		s.awaitFastPath(pids[i], workers)
+	s.awaitFastPath(pids[0], workers)
+	var during []int64
+	for loaded := 0; ; {
+		old := pids[len(pids)-1]
 		check(pair.A)
 		load.advance(t, rate/10)
-		if i == restarts {
+		if loaded == restarts {
 			break
 		}
-		nettest.Check(t, syscall.Kill(pids[i], syscall.SIGHUP))
-		pids = append(pids, s.awaitSuccessor(pids[i]))
-		s.awaitExit(pids[i])
+		if len(during) == mostRestarts {
+			t.Fatalf("only %d restarts were under load; their requests were %v", loaded, during)
+		}
+		before, bySockets := load.sent.Load(), nettest.Counters(t, pair.A.Host).InDatagrams
+		nettest.Check(t, syscall.Kill(old, syscall.SIGHUP))
+		next := s.awaitSuccessor(old)
+		s.awaitFastPath(next, workers)
+		sent := load.sent.Load() - before
+		s.awaitExit(old)
+		if pids, during = append(pids, next), append(during, sent); sent >= leastInHandover && nettest.Counters(t, pair.A.Host).InDatagrams > bySockets {
+			loaded++
+		}
 	}
+	t.Logf("requests during each restart: %v", during)
 	load.verify(t)
 	metrics := scrape(t, pair.A.Host)
 	for i := range workers {
@@ -52,8 +70,9 @@ func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
 			t.Errorf("no %q in %s", want, metrics)
 		}
 	}
-	nettest.Check(t, syscall.Kill(pids[restarts], syscall.SIGTERM))
-	s.awaitExit(pids[restarts])
+	last := pids[len(pids)-1]
+	nettest.Check(t, syscall.Kill(last, syscall.SIGTERM))
+	s.awaitExit(last)
 	check(pair.A)
 
 	for _, pid := range pids {
