@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/bits"
 	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
@@ -58,15 +59,17 @@ type listing struct {
 // IPv6 chooses a source. Until the reader has listed the tables, it is addr alone.
 func (h *Host) Block(addr netip.Addr) netip.Prefix {
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	t, alone := &h.prefixes, netip.PrefixFrom(addr, addr.BitLen())
 	if t.sorted == nil {
 		if !t.wanted {
 			t.wanted = true
 			h.ask(func(w *work) { w.prefixes = true })
 		}
+		h.mu.Unlock()
+		runtime.Gosched() // on a busy core the reader would wait until the caller is preempted
 		return alone
 	}
+	defer h.mu.Unlock()
 	t.wanted = true
 	// No prefix needs more bits than the two that are next to addr in order.
 	length := 0

@@ -77,9 +77,9 @@ func checkSources(i device.Interface, verdicts *sources.Verdicts) Finding {
 	}
 	switch {
 	case allRefused(netip.IPv6Unspecified()):
-		return finding(check, status, "an IPsec policy, or a routing rule ahead of the table local, leaves all IPv6 sources to the kernel; see 'ip xfrm policy' and 'ip -6 rule'")
+		return finding(check, status, "an IPsec policy, or routing rules that may not lead to the table local, leave all IPv6 sources to the kernel; see 'ip xfrm policy' and 'ip -6 rule'")
 	case allRefused(netip.IPv4Unspecified()):
-		return finding(check, status, "the kernel receives all IPv4: rp_filter is on with routing rules or without a route, an IPsec policy applies, or a routing rule comes before the table local. "+
+		return finding(check, status, "the kernel receives all IPv4: rp_filter is on with routing rules or without a route, an IPsec policy applies, or the routing rules may not lead to the table local. "+
 			"Turning rp_filter off lets forged source addresses in, here and on each interface that has it only through 'all'").
 			fix("sudo sysctl net/ipv4/conf/all/rp_filter=0 %s", advice.Quote("net/ipv4/conf/"+i.Name+"/rp_filter=0"))
 	}
