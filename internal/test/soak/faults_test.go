@@ -24,6 +24,7 @@ func (r *run) fault(i int, f nettest.Family) {
 	t, s := r.t, r.streams[i%2]
 	t.Helper()
 	e, here, there := s.from, s.out, s.into
+	limitGRO(t, here, 1<<16)
 	switch i % round / 2 {
 	case 0: // too short for the endpoints to have heard of it
 		r.takeDown(here, r.streams[1-i%2])
@@ -34,7 +35,8 @@ func (r *run) fault(i int, f nettest.Family) {
 		nettest.Check(t, here.Up())
 	case 2:
 		nettest.Check(t, here.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: here.Index, IP: f.Addr(there, 0).Addr().AsSlice()}))
-	case 3:
+	case 3: // the kernel would count the frames for the old MAC that GRO has merged as one
+		limitGRO(t, here, 0)
 		nettest.Check(t, here.SetMAC(net.HardwareAddr{2, 0, 0, 0, byte(i >> 8), byte(i)}))
 	case 4:
 		nettest.Detach(t, here)
@@ -77,6 +79,11 @@ func prepare(t *testing.T, l *testenv.Link) {
 	} {
 		nettest.Check(t, l.Host.Sysctl(fmt.Sprintf(name, l.Name), value))
 	}
+}
+
+func limitGRO(t *testing.T, l *testenv.Link, bytes int) {
+	t.Helper()
+	nettest.Check(t, l.Host.Netlink().LinkSetGROMaxSize(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.Index}}, bytes))
 }
 
 // misaddressed is the kernel's count of frames that reached l for another MAC.
