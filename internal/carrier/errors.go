@@ -21,9 +21,3 @@ var (
 func errTooLong(size, limit int) error {
 	return advice.Add(syscall.EMSGSIZE, fmt.Sprintf("%d bytes, and the path takes %d: send less, or let Write fragment it", size, limit))
 }
-
-// PassingError is how Options.Report gets an ICMP error that is to end no call, for
-// Options.SurviveOutages.
-type PassingError struct{ Err error }
-
-func (e PassingError) Error() string { return e.Err.Error() }

@@ -37,3 +37,9 @@ type Options struct {
 	// kernel says that the datagram was for the kernel socket.
 	Report func(e cq.Entry, kernel bool)
 }
+
+// PassingError is how Options.Report gets an ICMP error that is to end no call, for
+// Options.SurviveOutages.
+type PassingError struct{ Err error }
+
+func (e PassingError) Error() string { return e.Err.Error() }
