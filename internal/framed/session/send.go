@@ -205,7 +205,8 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	o.packets.push(packet{})
 	pk := o.packets.last() // filled in place, as copying it would wait for the buffer's memory
 	pk.first, pk.kind, pk.ecn, pk.flags = s.stats.Accepted+1, wire.Packed, ecn, laneFor(flags)
-	pk.buf = append(o.spare.get()[:0], make([]byte, wire.HeaderSize)...)
+	pk.buf = o.spare.get()[:0]
+	pk.buf = append(pk.buf, make([]byte, wire.HeaderSize)...)
 	s.trimLater()
 	level := wireLevel(flags)
 	if s.cfg.Pack && flags&carrier.More != 0 && o.packable(wire.HeaderSize, p) {
