@@ -16,16 +16,17 @@ type counts struct {
 	failed     uint64 // reported to the sender
 	kernelSent uint64
 	oldMAC     uint64 // by the receiver's interface
+	noAddress  uint64 // by the receiver's IP layer
 }
 
 func (s *stream) count(t *testing.T) counts {
 	t.Helper()
 	tx := s.from.Stats()
-	return counts{nettest.TxDropped(t, s.out), tx.Failed, tx.KernelSent, misaddressed(t, s.into)}
+	return counts{nettest.TxDropped(t, s.out), tx.Failed, tx.KernelSent, misaddressed(t, s.into), notOurs(t, s.into.Host)}
 }
 
 func (c counts) since(old counts) counts {
-	return counts{c.linkDrops - old.linkDrops, c.failed - old.failed, c.kernelSent - old.kernelSent, c.oldMAC - old.oldMAC}
+	return counts{c.linkDrops - old.linkDrops, c.failed - old.failed, c.kernelSent - old.kernelSent, c.oldMAC - old.oldMAC, c.noAddress - old.noAddress}
 }
 
 // unreportedDrops is how many datagrams the interface dropped without a word to
@@ -38,7 +39,7 @@ func (c counts) unreportedDrops() uint64 {
 // fates sorts the datagrams of a stream.
 type fates struct {
 	received, failed, unconfirmed uint64
-	oldMAC, linkDrops             uint64 // missing, and in a kernel counter
+	oldMAC, noAddress, linkDrops  uint64 // missing, and in a kernel counter
 	missing                       uint64 // the rest
 }
 
@@ -66,7 +67,10 @@ func (s *stream) sort(t *testing.T) (f fates) {
 		case inFault && explained < faults[0].oldMAC:
 			f.oldMAC++
 			explained++
-		case inFault && explained < faults[0].oldMAC+faults[0].unreportedDrops():
+		case inFault && explained < faults[0].oldMAC+faults[0].noAddress:
+			f.noAddress++
+			explained++
+		case inFault && explained < faults[0].oldMAC+faults[0].noAddress+faults[0].unreportedDrops():
 			f.linkDrops++
 			explained++
 		default:
@@ -82,8 +86,8 @@ func (s *stream) sort(t *testing.T) (f fates) {
 func (s *stream) account(t *testing.T) {
 	t.Helper()
 	f, tx, rx := s.sort(t), s.from.Stats(), s.to.Stats()
-	t.Logf("to %v: accepted %d = received %d + reported failed %d + dropped by the receiver %d + sent to an old MAC %d + dropped by the sender's interface %d (the sender's kernel carried %d); unconfirmed %d, refused %d",
-		s.to.LocalAddr(), tx.Accepted, f.received, f.failed, rx.Dropped, f.oldMAC, f.linkDrops, tx.KernelSent, f.unconfirmed, s.refused)
+	t.Logf("to %v: accepted %d = received %d + reported failed %d + dropped by the receiver %d + sent to an old MAC %d + early for its address %d + dropped by the sender's interface %d (the sender's kernel carried %d); unconfirmed %d, refused %d",
+		s.to.LocalAddr(), tx.Accepted, f.received, f.failed, rx.Dropped, f.oldMAC, f.noAddress, f.linkDrops, tx.KernelSent, f.unconfirmed, s.refused)
 
 	if tx.Accepted != s.accepted.Load() || tx.Failed != f.failed || tx.Unconfirmed != f.unconfirmed ||
 		tx.Accepted != tx.Transmitted+tx.Failed+tx.Unconfirmed || rx.Received != f.received || rx.Invalid != 0 {

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,8 +26,10 @@ func (r *run) fault(i int, f nettest.Family) {
 	t, s := r.t, r.streams[i%2]
 	t.Helper()
 	e, here, there := s.from, s.out, s.into
-	limitGRO(t, here, 1<<16)
-	switch i % round / 2 {
+	kind := i % round / 2
+	// Where the kernel may drop what arrives, it would count a merged packet only once.
+	allowGRO(t, here, kind == 2 || kind > 3)
+	switch kind {
 	case 0: // too short for the endpoints to have heard of it
 		r.takeDown(here, r.streams[1-i%2])
 		nettest.Check(t, here.Up())
@@ -35,8 +39,7 @@ func (r *run) fault(i int, f nettest.Family) {
 		nettest.Check(t, here.Up())
 	case 2:
 		nettest.Check(t, here.Host.Netlink().NeighDel(&netlink.Neigh{LinkIndex: here.Index, IP: f.Addr(there, 0).Addr().AsSlice()}))
-	case 3: // the kernel would count the frames for the old MAC that GRO has merged as one
-		limitGRO(t, here, 0)
+	case 3:
 		nettest.Check(t, here.SetMAC(net.HardwareAddr{2, 0, 0, 0, byte(i >> 8), byte(i)}))
 	case 4:
 		nettest.Detach(t, here)
@@ -81,9 +84,24 @@ func prepare(t *testing.T, l *testenv.Link) {
 	}
 }
 
-func limitGRO(t *testing.T, l *testenv.Link, bytes int) {
+func allowGRO(t *testing.T, l *testenv.Link, allow bool) {
 	t.Helper()
+	bytes := 0
+	if allow {
+		bytes = 1 << 16
+	}
 	nettest.Check(t, l.Host.Netlink().LinkSetGROMaxSize(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.Index}}, bytes))
+}
+
+// notOurs is the kernel's count of IPv6 packets for an address that h did not have. After
+// a link has come up, its addresses get their routes a moment later.
+func notOurs(t *testing.T, h *testenv.Host) (n uint64) {
+	t.Helper()
+	text := nettest.In(t, h, func() ([]byte, error) { return os.ReadFile("/proc/thread-self/net/snmp6") })
+	_, rest, _ := strings.Cut(string(text), "Ip6InAddrErrors")
+	_, err := fmt.Sscan(rest, &n)
+	nettest.Check(t, err)
+	return n
 }
 
 // misaddressed is the kernel's count of frames that reached l for another MAC.
