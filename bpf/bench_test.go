@@ -1,16 +1,13 @@
 package bpf
 
 import (
-	"bytes"
 	"net/netip"
-	"os/exec"
 	"testing"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/release"
 )
 
 // usualSources is the size and shape of a small host's set.
@@ -18,24 +15,6 @@ var usualSources = verdicts(map[string]bool{
 	"0.0.0.0/8": false, "127.0.0.0/8": false, "224.0.0.0/3": false, "198.18.0.1/32": false, "198.18.0.255/32": false,
 	"::/127": false, "ff00::/8": false, "2001:db8::1/128": false,
 })
-
-// firstRelease loads that release's object on p's maps. For a rule without the later
-// options, both programs read them alike, but for the flag of a wildcard.
-func firstRelease(b *testing.B, p *Program) *ebpf.Program {
-	object, err := exec.Command("git", "show", release.First+":bpf/steer_bpfel.o").Output()
-	nettest.Check(b, err)
-	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(object))
-	nettest.Check(b, err)
-	shared := map[string]*ebpf.Map{}
-	for name, m := range spec.Maps {
-		shared[name] = p.objs.all()[name]
-		m.MaxEntries = shared[name].MaxEntries()
-	}
-	var progs steerPrograms
-	nettest.Check(b, spec.LoadAndAssign(&progs, &ebpf.CollectionOptions{MapReplacements: shared}))
-	b.Cleanup(func() { nettest.Check(b, progs.Close()) })
-	return progs.Xdpfab
-}
 
 // BenchmarkProgram reports the kernel's own timing of BPF_PROG_RUN. The verifier adds
 // barriers to a program that is loaded without CAP_PERFMON.
@@ -58,28 +37,25 @@ func BenchmarkProgram(b *testing.B) {
 		{"passed", local4, local4, peer4, false, false},
 	} {
 		for loader, as := range loaders {
-			for _, version := range []string{"first", "today"} {
-				b.Run(c.name+"/"+loader+"/"+version, func(b *testing.B) {
-					var prog *ebpf.Program
-					nettest.Check(b, as(func() error {
-						p := loaded(b, rule(c.local, 0))
-						if prog = p.objs.Xdpfab; version == "first" {
-							prog = firstRelease(b, p)
-						} else if c.shared {
-							r := rule(c.local, 0)
-							r.Shared, r.Peer = true, c.local
-							nettest.Check(b, p.Steer(r))
-						}
-						return p.SetSources(0, usualSources)
-					}))
-					const redirect = 4
-					verdict, each, err := prog.Benchmark(frame(c.from, c.to, 0, 64), b.N, b.ResetTimer)
-					if err != nil || (verdict == redirect) != c.ours {
-						b.Fatalf("verdict %d, error %v", verdict, err)
+			b.Run(c.name+"/"+loader, func(b *testing.B) {
+				var prog *ebpf.Program
+				nettest.Check(b, as(func() error {
+					p := loaded(b, rule(c.local, 0))
+					prog = p.objs.Xdpfab
+					if c.shared {
+						r := rule(c.local, 0)
+						r.Shared, r.Peer = true, c.local
+						nettest.Check(b, p.Steer(r))
 					}
-					b.ReportMetric(float64(each.Nanoseconds()), "ns/op")
-				})
-			}
+					return p.SetSources(0, usualSources)
+				}))
+				const redirect = 4
+				verdict, each, err := prog.Benchmark(frame(c.from, c.to, 0, 64), b.N, b.ResetTimer)
+				if err != nil || (verdict == redirect) != c.ours {
+					b.Fatalf("verdict %d, error %v", verdict, err)
+				}
+				b.ReportMetric(float64(each.Nanoseconds()), "ns/op")
+			})
 		}
 	}
 }
