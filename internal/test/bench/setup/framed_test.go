@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,18 +24,10 @@ const framedRound = 200 * time.Millisecond
 func listenFramed(b *testing.B, p *testenv.Pair) *dgram.Listener {
 	b.Helper()
 	ln := nettest.In(b, p.B.Host, func() (*dgram.Listener, error) {
-		return dgram.Config{Path: dgram.PathXDP}.ListenFramed(b.Context(), "udp", nettest.IPv4.Addr(p.B, port).String())
+		return dgram.Config{Path: dgram.PathXDP, Interface: p.B.Name}.ListenFramed(b.Context(), "udp", nettest.IPv4.Addr(p.B, port).String())
 	})
 	b.Cleanup(func() { nettest.Check(b, ln.Close()) })
 	return ln
-}
-
-func liveHeap() float64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.GC() // for what pools and finalizers hold
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc + m.StackInuse)
 }
 
 // An operation accepts 500 peers. Each exchanges a burst of confirmed messages in both
@@ -89,27 +80,6 @@ func confirmBurst(b *testing.B, from, to *dgram.Endpoint, n int) {
 	dgramtest.Completions(b, from, n)
 }
 
-// rivals runs the two in turns, once each in an operation. It reports their median
-// rates, and returns the median of the second's over the first's.
-func rivals(b *testing.B, names [2]string, rate [2]func() float64) float64 {
-	var rates [2][]float64
-	var ratios []float64
-	for i := 0; b.Loop(); i++ {
-		for _, who := range []int{i % 2, 1 - i%2} {
-			rates[who] = append(rates[who], rate[who]())
-		}
-		ratios = append(ratios, rates[1][i]/rates[0][i])
-	}
-	median := func(all []float64) float64 { return slices.Sorted(slices.Values(all))[len(all)/2] }
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(rates[0]), names[0]+"-msgs/s")
-	b.ReportMetric(median(rates[1]), names[1]+"-msgs/s")
-	b.ReportMetric(median(ratios), names[1]+"/"+names[0])
-	b.Logf("%s: %.0f/s, %s: %.0f/s, ratios from %.2f to %.2f", // a benchmark that fails prints no metric
-		names[0], median(rates[0]), names[1], median(rates[1]), slices.Min(ratios), slices.Max(ratios))
-	return median(ratios)
-}
-
 // Both servers echo 64 bytes on the fast path: the plain one in one loop, the framed
 // one in a goroutine for each client. The 200 clients are on the kernel path, in this
 // process, and each keeps a window of requests in flight. The target is 0.7.
@@ -119,7 +89,7 @@ func BenchmarkFramedServer(b *testing.B) {
 		b.Run(fmt.Sprint("window=", window), func(b *testing.B) {
 			p := nettest.Pair(b, testenv.Options{})
 			ln := listenFramed(b, p)
-			plain := dgramtest.Listen(b, p.B.Host, dgram.Config{Path: dgram.PathXDP}, nettest.IPv4.Addr(p.B, port+1))
+			plain := dgramtest.Listen(b, p.B.Host, dgram.Config{Path: dgram.PathXDP, Interface: p.B.Name}, nettest.IPv4.Addr(p.B, port+1))
 			go echo(b, plain)
 			var callers [2][]*dgram.Endpoint
 			for range clients {
@@ -133,7 +103,7 @@ func BenchmarkFramedServer(b *testing.B) {
 				go echo(b, e)
 			}
 			var all requests
-			ratio := rivals(b, [2]string{"plain", "framed"}, [2]func() float64{
+			ratio := rivals(b, "msgs/s", [2]string{"plain", "framed"}, [2]func() float64{
 				func() float64 { return all.ask(b, callers[0], window) }, func() float64 { return all.ask(b, callers[1], window) },
 			})
 			if sent, lost := all.sent.Load(), all.sent.Load()-all.answered.Load(); lost*1000 >= sent {

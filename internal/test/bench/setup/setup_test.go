@@ -26,6 +26,7 @@ const port = 9000
 func dial(b *testing.B, p *testenv.Pair, c dgram.Config) *dgram.Endpoint {
 	b.Helper()
 	c.Path = dgram.PathXDP
+	c.Interface = p.A.Name
 	return nettest.In(b, p.A.Host, func() (*dgram.Endpoint, error) {
 		return c.Dial(b.Context(), "udp", nettest.IPv4.Addr(p.B, port).String())
 	})
