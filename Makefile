@@ -5,8 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 AS_ROOT = $(if $(SUDO),-exec '$(SUDO) env "PATH=$(PATH)" "GOMODCACHE=$(shell go env GOMODCACHE)"')
 NEED := sh .ci/need
 
-RELEASED_MODULES := . interop
-MODULES := $(RELEASED_MODULES) examples
+MODULES := . interop examples
 EACH_MODULE = set -e; for m in $(MODULES); do (cd $$m && $(1)); done
 
 LINT_VERSION := v2.12.2
@@ -14,13 +13,11 @@ GOLANGCI ?= $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The linter caches findings with their paths. From another checkout's, it cannot
 # read the nolint comments that excuse them.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-APIDIFF ?= $(CURDIR)/.cache/apidiff-$(APIDIFF_VERSION)/apidiff
-RELEASE := $(shell sed -n 's/^const First = "\(.*\)"/\1/p' internal/test/release/release.go)
-OLD := $(CURDIR)/.cache/release-$(RELEASE)
+# The package that has the BenchmarkCost functions.
+COST_PACKAGE := ./internal/carrier
 FUZZTIME ?= 10s
 
-.PHONY: build build-all test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint compat old-release generate clean
+.PHONY: build build-all test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
@@ -32,7 +29,7 @@ build-all:
 
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
-test: old-release
+test:
 	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
@@ -47,17 +44,17 @@ fuzz:
 perf: build
 	$(SUDO) bin/xdpfab perf $(ARGS)
 
-bench-build: old-release
+bench-build:
 	@$(NEED) nft:nftables
 	go build -o bin/xdpfab-bench ./internal/test/bench
-	go test -c -o bin/carrier.test ./internal/carrier
-	bash internal/test/bench/build-old $(RELEASE) .cache/bench-old
+	go test -c -o bin/cost.test $(COST_PACKAGE)
+	$(if $(BASE),bash internal/test/bench/build-base '$(BASE)' bin/base)
 
 bench: bench-build
-	$(SUDO) bin/xdpfab-bench -cost bin/carrier.test -old .cache/bench-old -out docs $(ARGS)
+	$(SUDO) bin/xdpfab-bench -cost bin/cost.test $(if $(BASE),-base bin/base,-out docs) $(ARGS)
 
 bench-setup:
-	go test $(AS_ROOT) -run '^$$' -bench . -count 5 $(ARGS) ./internal/test/bench/setup
+	go test $(AS_ROOT) -run '^$$' -bench . -count 5 -timeout 30m $(ARGS) ./internal/test/bench/setup
 
 bench-interop:
 	go test -C interop $(AS_ROOT) -run '^$$' -bench . -benchtime 7x $(ARGS) .
@@ -80,23 +77,6 @@ lint: $(GOLANGCI)
 
 $(CURDIR)/.cache/golangci-lint-%/golangci-lint:
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$*
-
-compat: $(APIDIFF) old-release
-	set -e; for m in $(RELEASED_MODULES); do bash .ci/apidiff $(APIDIFF) $(OLD)/$$m $$m; done
-
-$(CURDIR)/.cache/apidiff-%/apidiff:
-	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$*
-
-# The first release's source, and its dependencies for tests that build it offline.
-old-release: $(OLD)
-	go -C $(OLD) mod download
-
-$(OLD):
-	@git cat-file -e $(RELEASE) || { echo "commit $(RELEASE) is missing: use a full git clone, or run git fetch --unshallow"; exit 1; }
-	rm -rf $@.tmp && mkdir -p $@.tmp
-	git archive -o $@.tmp/source.tar $(RELEASE)
-	tar -xf $@.tmp/source.tar -C $@.tmp && rm $@.tmp/source.tar
-	mv $@.tmp $@
 
 generate:
 	@$(NEED) clang-14:clang-14 llvm-strip-14:llvm-14 /usr/include/bpf/bpf_helpers.h:libbpf-dev,linux-libc-dev

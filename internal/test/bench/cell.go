@@ -22,11 +22,11 @@ const cost agent.Test = "cost"
 
 // setting is what a cell's two hosts are like. Cells with the same one share a lab.
 type setting struct {
-	link     string
-	ipv6     bool
-	firewall bool // both hosts have a stateful ruleset that drops by default
-	old      bool // the library is the first release's
-	serving  bool // with old: only the listener's is
+	link      string
+	ipv6      bool
+	firewall  bool // both hosts have a stateful ruleset that drops by default
+	base      bool // the listener is the base commit's tool
+	baseDials bool // and so is the other end
 }
 
 // cell is one thing that is measured.
@@ -65,9 +65,19 @@ func (c cell) firewalled() cell        { c.firewall = true; return c }
 func (c cell) churned() cell           { c.churn = true; return c }
 func (c cell) toGroup() cell           { c.multicast = true; return c }
 
-func (c cell) released() cell {
-	c.old, c.serving = true, c.test == agent.Peers
+// onBase is c as the base commit runs it. A server keeps today's clients, so that
+// both servers meet the same load.
+func (c cell) onBase() cell {
+	c.base = true
+	c.baseDials = c.test != agent.Peers
 	return c
+}
+
+// needsRings reports whether c is about the rings, although its transport may choose
+// the socket. That is the better choice for runs of one size, which go as GSO, and
+// for flows that end before a firewall has let them through.
+func (c cell) needsRings() bool {
+	return c.transport == "auto" && (c.size.Mixed() || c.test == agent.Peers && !c.firewall)
 }
 
 // long reports whether c has long runs, in few of the rounds. An idle endpoint's
@@ -79,7 +89,8 @@ const (
 	// pacedStretch makes up for the few datagrams of a paced run.
 	pacedStretch = 2
 	// admission is the time that a flow gets to pass the firewall before it is measured.
-	admission = 30 * time.Millisecond
+	// It is a default endpoint's warm-up, so a socket meets as full a conntrack table.
+	admission = 300 * time.Millisecond
 )
 
 // group is from the block for documentation (RFC 6676).
@@ -138,7 +149,7 @@ func (c cell) String() string {
 	add(c.churn, ", route changes")
 	add(c.multicast, ", multicast")
 	add(c.firewall, ", firewall")
-	add(c.old, ", first release")
+	add(c.base, ", base")
 	return name
 }
 

@@ -27,13 +27,13 @@ var ruleset = fmt.Sprintf(`table inet filter {
 }
 `, lab.Port)
 
-// newLab builds the hosts of a setting. old is the folder that build-old has filled.
-func newLab(s setting, old string) (*lab.Lab, error) {
-	o := lab.Options{Agent: []string{agentArg}, Tuned: s.link == tuned, Segmented: s.link == segmented, IPv6: s.ipv6}
-	if s.old {
-		o.Receiver = filepath.Join(old, "agent")
+// newLab builds the hosts of a setting. base is the folder that build-base has filled.
+func newLab(s setting, base string) (*lab.Lab, error) {
+	o := lab.Options{Agent: agentArgs, Tuned: s.link == tuned, Segmented: s.link == segmented, IPv6: s.ipv6}
+	if s.base {
+		o.Receiver = filepath.Join(base, "xdpfab")
 	}
-	if !s.serving {
+	if s.baseDials {
 		o.Sender = o.Receiver
 	}
 	l, err := lab.New(o)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
@@ -54,11 +53,6 @@ func shown(a, b cell) target                  { return target{a: a, b: b} }
 func atLeast(bound float64, a, b cell) target { return target{a: a, b: b, bound: bound} }
 func atMost(bound float64, a, b cell) target  { return target{a: a, b: b, bound: bound, atMost: true} }
 
-// noSlower holds c against itself on the first release's library.
-func noSlower(c cell) target {
-	return target{a: c, b: c.released(), bound: 1, atMost: c.test == agent.Latency || c.test == cost}
-}
-
 func (t target) of(f figure) target { t.figure = f; return t }
 func (t target) plus(c cell) target { t.extra = c; return t }
 
@@ -71,8 +65,8 @@ func (t target) meets(v float64) bool {
 
 func (t target) String() string {
 	b := t.b.String()
-	if t.b == t.a.released() {
-		b = "first release"
+	if t.b.base {
+		b = "base"
 	}
 	if t.extra != (cell{}) {
 		b = fmt.Sprintf("(%s + %v)", b, t.extra)
@@ -81,9 +75,9 @@ func (t target) String() string {
 	switch {
 	case t.figure == wait:
 		return "median wait, µs"
-	case t.figure == coreShare:
+	case t.figure == coreShare && !t.b.base:
 		return "% of a core"
-	case t.figure == cpu:
+	case t.figure == cpu, t.figure == coreShare:
 		return "CPU: " + ratio
 	case t.figure == p99:
 		return "p99: " + ratio
@@ -101,8 +95,9 @@ type figures map[cell]perf.Result
 // The words of a verdict.
 const (
 	holds = "holds"
-	// level is a median behind the first release's, with a quartile ahead of it.
+	// level is a median behind the base's, with a quartile ahead of it.
 	level  = "level"
+	behind = "BEHIND"
 	missed = "MISSED"
 	failed = "FAILED"
 )
@@ -117,6 +112,7 @@ type verdict struct {
 	Low     float64 `json:"q1"`
 	High    float64 `json:"q3"`
 	Verdict string  `json:"verdict,omitzero"`
+	Path    string  `json:"path,omitzero"` // that carried each cell
 	Flaw    string  `json:"flaw,omitzero"` // why the figure does not count
 }
 
@@ -148,14 +144,14 @@ func flaw(c cell, r perf.Result) string {
 		return "duplicates"
 	case r.Reordered > 0 && !c.firewall: // where the datagram that renews an admission may be overtaken
 		return "reordering"
-	case c.transport == "auto" && strings.Contains(r.Mode, "kernel path"):
+	case c.needsRings() && !keptToRings(c, r.Mode):
 		return "no fast path"
 	}
 	return ""
 }
 
 func (t target) judge(title string, f figures) verdict {
-	v := verdict{Row: title, What: t.String()}
+	v := verdict{Row: title, What: t.String(), Path: t.paths(f)}
 	if t.bound != 0 {
 		v.Target = fmt.Sprintf("%s %g", map[bool]string{false: "≥", true: "≤"}[t.atMost], t.bound)
 	}
@@ -176,8 +172,10 @@ func (t target) judge(title string, f figures) verdict {
 		v.Verdict = missed
 	case t.meets(v.Median):
 		v.Verdict = holds
-	case t == noSlower(t.a) && (t.meets(v.Low) || t.meets(v.High)):
+	case t.b.base && (t.meets(v.Low) || t.meets(v.High)):
 		v.Verdict = level
+	case t.b.base:
+		v.Verdict = behind
 	default:
 		v.Verdict = missed
 	}
@@ -209,10 +207,10 @@ func ratioRows(verdicts []verdict) [][]string {
 }
 
 func verdictRows(verdicts []verdict) [][]string {
-	table := [][]string{{"Row", "Figure", "Target", "Median", "Quartiles", "Verdict"}}
+	table := [][]string{{"Row", "Figure", "Target", "Median", "Quartiles", "Verdict", "Path"}}
 	for _, v := range verdicts {
 		median, quartiles := v.numbers()
-		table = append(table, []string{v.Row, v.What, v.Target, median, quartiles, v.Verdict + v.note()})
+		table = append(table, []string{v.Row, v.What, v.Target, median, quartiles, v.Verdict + v.note(), v.Path})
 	}
 	return table
 }

@@ -1,5 +1,6 @@
 // Bench is make bench: it measures the matrix, judges the speed targets, and
-// writes the figures and the chart of docs/performance.md.
+// writes the figures and the chart of docs/performance.md. With a base, it
+// compares each figure with that of another commit instead.
 package main
 
 import (
@@ -17,12 +18,13 @@ import (
 	"github.com/xdpfab/xdpfab/internal/tool/perf/lab"
 )
 
-const agentArg = "agent"
+// agentArgs make this program one end of a lab, as they do a base commit's xdpfab.
+var agentArgs = []string{"perf", "--agent"}
 
 type options struct {
-	rows, cost, old, out string
-	rounds               int
-	duration, limit      time.Duration
+	rows, cost, base, out string
+	rounds                int
+	duration, limit       time.Duration
 }
 
 func main() {
@@ -31,14 +33,14 @@ func main() {
 	flag.IntVar(&o.rounds, "rounds", 21, "times to run everything in turn")
 	flag.DurationVar(&o.duration, "duration", 150*time.Millisecond, "time that each run takes")
 	flag.DurationVar(&o.limit, "limit", 8*time.Minute, "time within which the last round must end, or 0")
-	flag.StringVar(&o.old, "old", "", "`folder` that build-old has filled with the first release's programs")
-	flag.StringVar(&o.cost, "cost", "", "test `binary` of internal/carrier, for the cost row")
+	flag.StringVar(&o.base, "base", "", "`folder` that build-base has filled: compare with that commit, in place of the targets")
+	flag.StringVar(&o.cost, "cost", "", "test `binary` that has the benchmarks of the cost row")
 	flag.StringVar(&o.out, "out", "", "`folder` whose performance.md, .svg and .json a run of all rows rewrites")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
-	if flag.Arg(0) == agentArg {
+	if slices.Equal(flag.Args(), agentArgs) {
 		err = lab.Serve()
 	} else {
 		err = run(ctx, o)
@@ -79,14 +81,17 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
+	if o.base != "" {
+		chosen = againstBase(chosen)
+	}
 	wanted := cells(chosen)
 	switch {
 	case o.rounds < 1:
 		return fmt.Errorf("-rounds is %d: use 1 or more", o.rounds)
-	case o.cost == "" && slices.Contains(wanted, benchmark("Copy")):
+	case o.cost == "" && slices.ContainsFunc(wanted, func(c cell) bool { return c.test == cost }):
 		return errors.New("the cost row needs -cost: use make bench")
-	case o.old == "" && slices.ContainsFunc(wanted, func(c cell) bool { return c.old }):
-		return errors.New("these rows need -old: use make bench")
+	case o.base != "" && o.out != "":
+		return errors.New("a comparison with -base is only printed: leave out -out")
 	}
 	rep := newReport(chosen, wanted, measure(ctx, wanted, o))
 	rep.print()

@@ -35,10 +35,7 @@ var rows = []row{
 		shown(rate("xdp", small), rate("mmsg", small)),
 		shown(rate("xdp", small), rate("udp", small)),
 		shown(rate("xdp-poll", small), rate("udp", small)),
-		noSlower(rate("xdp", small)),
-		noSlower(rate("auto", small)),
-		noSlower(rate("framed", small)),
-	}, nil},
+	}, []cell{rate("auto", small), rate("framed", small)}},
 	{"multicast", "Multicast, 64 B", []target{
 		atLeast(0.9, rate("xdp", small).toGroup(), rate("xdp", small)),
 	}, nil},
@@ -47,7 +44,6 @@ var rows = []row{
 		shown(rate("xdp-poll", large), rate("mmsg-poll", large)),
 		atLeast(0.9, rate("xdp", large), rate("raw", large)),
 		shown(rate("xdp", large), rate("mmsg", large)),
-		noSlower(rate("xdp", large)),
 	}, []cell{rate("udp", large)}},
 	{"mixed", "Rate, 64-1200 B", []target{
 		atLeast(2.5, rate("xdp-poll", mixed), rate("mmsg", mixed)),
@@ -63,36 +59,25 @@ var rows = []row{
 	{"tuned", "Rate, tuned, 64 B", []target{
 		shown(rate("xdp", small).on(tuned), rate("mmsg", small).on(tuned)),
 		atLeast(1, rate("xdp", small).on(tuned), rate("gso", small).on(segmented)),
-		noSlower(rate("xdp", small).on(tuned)),
 	}, nil},
 	{"packed", "Packed, 64 B", []target{
 		atLeast(20, rate("packed", small), rate("mmsg", small)),
-		noSlower(rate("packed", small)),
 		shown(rate("packed", small).on(tuned), rate("gso", small)),
-		noSlower(rate("packed", small).on(tuned)),
 	}, nil},
-	{"packed", "Packed, 16-256 B", []target{
-		atLeast(3, rate("packed-kernel", little), rate("packed-kernel", little).released()),
-	}, nil},
-	{"kernel", "Kernel path, 64 B", []target{
-		noSlower(rate("kernel", small)),
-	}, nil},
+	{"packed", "Packed, 16-256 B", nil, []cell{rate("packed-kernel", little)}},
+	{"kernel", "Kernel path, 64 B", nil, []cell{rate("kernel", small)}},
 	{"kernel", "Kernel path, 1400 B", []target{
 		atLeast(0.8, rate("kernel", large), rate("gso", large)),
-		noSlower(rate("kernel", large)),
 	}, []cell{rate("gso", large).on(segmented)}},
 	{"latency", "Round trip, 64 B", []target{
 		atMost(1.1, roundTrip("xdp-poll"), roundTrip("xdp")),
 		shown(roundTrip("udp"), roundTrip("xdp")),
 		atLeast(1.25, roundTrip("udp-spin"), roundTrip("xdp")),
 		atLeast(1, roundTrip("udp-spin"), roundTrip("xdp")).of(p99),
-		noSlower(roundTrip("xdp")),
 	}, []cell{roundTrip("raw")}},
 	{"peers", "Replies", []target{
 		atLeast(0.8, server("xdp", 10000), server("xdp", 1)),
 		atLeast(0.9, server("xdp", 10000).churned(), server("xdp", 10000)),
-		noSlower(server("xdp", 1)),
-		noSlower(server("xdp", 10000)),
 	}, nil},
 	{"million", "Replies", []target{
 		atLeast(0.7, server("xdp", 1000000).overIPv6(), server("xdp", 1).overIPv6()),
@@ -119,10 +104,7 @@ var rows = []row{
 		atMost(1.2, benchmark("Recv6"), benchmark("Recv")),
 		atLeast(1.8, benchmark("ReusePort1"), benchmark("ReusePort2")),
 		atMost(4, benchmark("Idle64"), benchmark("Idle4")),
-		noSlower(benchmark("Send")),
-		noSlower(benchmark("SendBatch")),
-		noSlower(benchmark("Recv")),
-	}, nil},
+	}, []cell{benchmark("SendBatch")}},
 	{"cost", "MaxDelay of 100 µs", []target{
 		atMost(250, benchmark("MaxDelay"), cell{}).of(wait),
 	}, nil},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
@@ -42,7 +43,7 @@ func measure(ctx context.Context, wanted []cell, o options) *meter {
 			fmt.Fprintf(os.Stderr, "another round would pass the limit of %v\n", o.limit)
 			break
 		}
-		for _, c := range wanted {
+		for _, c := range m.order(wanted) {
 			if !c.long() || m.rounds%longEvery == 0 {
 				m.try(ctx, c)
 			}
@@ -54,6 +55,15 @@ func measure(ctx context.Context, wanted []cell, o options) *meter {
 		fmt.Fprintf(os.Stderr, "round %d of %d, at %v\n", m.rounds+1, o.rounds, time.Since(start).Round(time.Second))
 	}
 	return m
+}
+
+// order reverses every other round of a comparison, so that neither commit always runs first.
+func (m *meter) order(wanted []cell) []cell {
+	ordered := slices.Clone(wanted)
+	if m.base != "" && m.rounds%2 == 1 {
+		slices.Reverse(ordered)
+	}
+	return ordered
 }
 
 func (m *meter) try(ctx context.Context, c cell) {
@@ -89,7 +99,7 @@ func (m *meter) run(ctx context.Context, c cell) error {
 	}
 	l := m.labs[c.setting]
 	if l == nil {
-		if l, err = newLab(c.setting, m.old); err != nil {
+		if l, err = newLab(c.setting, m.base); err != nil {
 			return err
 		}
 		m.labs[c.setting] = l
@@ -102,7 +112,9 @@ func (m *meter) run(ctx context.Context, c cell) error {
 	if err := runSeries(ctx, c, s, l); err != nil {
 		return err
 	}
-	m.figures[c], _ = s.Result()
+	r, _ := s.Result()
+	r.Mode = addMode(m.figures[c].Mode, r.Mode)
+	m.figures[c] = r
 	return nil
 }
 
@@ -120,8 +132,8 @@ func runSeries(ctx context.Context, c cell, s *perf.Series, l *lab.Lab) error {
 
 func (m *meter) runCost(ctx context.Context, c cell) error {
 	binary := m.cost
-	if c.old {
-		binary = filepath.Join(m.old, "carrier.test")
+	if c.base {
+		binary = filepath.Join(m.base, "cost.test")
 	}
 	ns, err := runCost(ctx, binary, c.transport, m.duration/3)
 	if err == nil {

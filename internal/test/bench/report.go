@@ -96,9 +96,9 @@ type table struct {
 }
 
 func (r report) tables() []table {
-	rates := [][]string{{"Size", "Transport", "Messages/s", "Spread", "Packets/s", "CPU ns, sender", "CPU ns, receiver", "Lost", "Reordered"}}
-	trips := [][]string{{"Transport", "p50 µs", "Spread", "p99 µs", "p99.9 µs", "Lost"}}
-	replies := [][]string{{"Server", "Replies/s", "Spread", "CPU ns a reply", "Lost"}}
+	rates := [][]string{{"Size", "Transport", "Messages/s", "Spread", "Packets/s", "CPU ns, sender", "CPU ns, receiver", "Lost", "Reordered", "Path"}}
+	trips := [][]string{{"Transport", "p50 µs", "Spread", "p99 µs", "p99.9 µs", "Lost", "Path"}}
+	replies := [][]string{{"Server", "Replies/s", "Spread", "CPU ns a reply", "Lost", "Path"}}
 	own := [][]string{{"Benchmark", "ns", "Spread"}}
 	sorted := slices.SortedStableFunc(slices.Values(r.Results), func(a, b result) int {
 		return cmp.Or(a.Size-b.Size, a.MinSize-b.MinSize, cmp.Compare(perf.Median(a.Rounds), perf.Median(b.Rounds)))
@@ -106,16 +106,16 @@ func (r report) tables() []table {
 	for _, x := range sorted {
 		name, spread, lost := x.cell.String(), perf.Spread(x.Rounds), x.LossText()
 		switch {
-		case x.cell.old: // it shows in the ratios
+		case x.cell.base: // it shows in the ratios
 		case x.Test == agent.Rate:
 			rates = append(rates, []string{
 				fmt.Sprint(x.Sizes(), " B"), name, units.SI(x.PPS), spread, units.SI(x.LinkPPS),
-				units.Digits(x.SendCPU), units.Digits(x.RecvCPU), lost, fmt.Sprint(x.Reordered),
+				units.Digits(x.SendCPU), units.Digits(x.RecvCPU), lost, fmt.Sprint(x.Reordered), path(x.Mode),
 			})
 		case x.Test == agent.Latency:
-			trips = append(trips, []string{name, units.Digits(x.P50), spread, units.Digits(x.P99), units.Digits(x.P999), lost})
+			trips = append(trips, []string{name, units.Digits(x.P50), spread, units.Digits(x.P99), units.Digits(x.P999), lost, path(x.Mode)})
 		case x.Test == agent.Peers:
-			replies = append(replies, []string{name, units.SI(x.PPS), spread, units.Digits(x.RecvCPU), lost})
+			replies = append(replies, []string{name, units.SI(x.PPS), spread, units.Digits(x.RecvCPU), lost, path(x.Mode)})
 		case x.Test == cost:
 			own = append(own, []string{name, units.Digits(perf.Median(x.Rounds)), spread})
 		}

@@ -87,6 +87,7 @@ func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error)
 	if err != nil {
 		return t, err
 	}
+	job.Lead = max(job.Lead, job.WarmUp())
 	dialer, listener := c.Site.Ends()
 	dial, listen := job, job
 	sender, receiver, receiving := dialer, listener, &listen

@@ -43,7 +43,6 @@ type Job struct {
 	Rate      float64        // messages a second over all flows; 0 is unpaced
 	Addr      netip.AddrPort // of the listener's first flow; the others count up from it
 
-	// The first release ignores these two.
 	MinSize int  `json:",omitzero"` // with mixed sizes, that of the smallest message
 	Reverse bool `json:",omitzero"` // the listener sends
 
@@ -52,12 +51,14 @@ type Job struct {
 	// Client is the only address that a listener sends to in a Reverse job.
 	Client netip.Addr `json:"-"`
 
+	// Lead is for how long the end that dials goes on greeting before the run is measured.
+	Lead time.Duration `json:",omitzero"`
+
 	// The rest is for two ends on one machine.
-	Window int           // messages that a flow may have in flight
-	Sleep  bool          // see transport.Options
-	Peers  int           // clients of a Peers test
-	Group  netip.Addr    `json:",omitzero"` // see transport.Options
-	Lead   time.Duration `json:",omitzero"` // for which the ends go on greeting before they measure
+	Window int        // messages that a flow may have in flight
+	Sleep  bool       // see transport.Options
+	Peers  int        // clients of a Peers test
+	Group  netip.Addr `json:",omitzero"` // see transport.Options
 }
 
 // Sizes returns the range of the messages' sizes.
@@ -73,17 +74,10 @@ func (j Job) Transports() (sender, receiver transport.Transport, err error) {
 	return sender, receiver, err
 }
 
-// recent names what j asks of a listener that the first release lacks, if anything.
-func (j Job) recent() string {
-	switch t, _ := transport.Lookup(j.Transport); {
-	case j.Reverse:
-		return "--reverse"
-	case j.Sizes().Mixed():
-		return "mixed sizes"
-	case t.Recent:
-		return "the transport " + t.Name
-	}
-	return ""
+// WarmUp is the Lead that j's transports need.
+func (j Job) WarmUp() time.Duration {
+	sender, receiver, _ := j.Transports() // Check reports an unknown one
+	return max(sender.WarmUp, receiver.WarmUp)
 }
 
 // ErrOneSize refuses mixed sizes for a transport that cannot carry them.
@@ -143,11 +137,9 @@ const (
 	Close  Op = "close"
 )
 
-// version changes when two builds would misunderstand each other.
+// version changes when two builds would misunderstand each other. make bench
+// compares only with commits that have the same.
 const version = 1
-
-// revision counts the additions to this version. The first release reports none.
-const revision = 1
 
 // Request asks an end for a step.
 type Request struct {

@@ -18,10 +18,9 @@ const silence = 20 * time.Second
 var ErrForeign = errors.New("it does not speak this version of the control protocol: run the same xdpfab perf at both ends")
 
 type reply struct {
-	Version  int
-	Revision int `json:",omitzero"`
-	Report   Report
-	Err      string `json:",omitzero"`
+	Version int
+	Report  Report
+	Err     string `json:",omitzero"`
 }
 
 // wire carries one JSON value a line. The scanner bounds a line's length.
@@ -69,8 +68,6 @@ func (r *Remote) Do(req Request) (Report, error) {
 		r.lost = fmt.Errorf("%s has gone away", r.name)
 	case err != nil:
 		r.lost = fmt.Errorf("%s: %w", r.name, err)
-	case req.Op == Listen && rep.Revision < revision && req.Job.recent() != "":
-		return Report{}, fmt.Errorf("%s is of an older release, which lacks %s: upgrade xdpfab there", r.name, req.Job.recent())
 	case rep.Err != "":
 		return rep.Report, fmt.Errorf("%s: %s", r.name, rep.Err)
 	}
@@ -106,7 +103,7 @@ func Serve(conn net.Conn, end End, impatient bool) error {
 		if err != nil {
 			return err
 		}
-		rep := reply{Version: version, Revision: revision}
+		rep := reply{Version: version}
 		if req.Version != version {
 			return cmp.Or(w.write(rep), ErrForeign)
 		}

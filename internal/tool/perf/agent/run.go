@@ -57,6 +57,11 @@ func open(job Job, dials bool, seen func(int) *atomic.Uint64) (*run, error) {
 	}
 	if !dials {
 		r.launch(r.answer)
+		return r, nil
+	}
+	if err := r.warmUp(); err != nil {
+		_ = r.close()
+		return nil, err
 	}
 	return r, nil
 }
@@ -96,14 +101,30 @@ func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
 	if !r.dials || j.Group.IsValid() { // a group cannot answer
 		return nil
 	}
-	for start, again := time.Now(), true; again; again = time.Since(start) < j.Lead {
-		if err := load.Greet(conn, f.Size); err != nil {
-			return err
-		}
-	}
-	if j.Test != Peers {
+	return load.Greet(conn, f.Size)
+}
+
+// warmUp brings both ends to the state in which they are measured. The flows take
+// their lead together, so that none falls idle while it waits for the others.
+func (r *run) warmUp() error {
+	j := r.job
+	if j.Group.IsValid() {
 		return nil
 	}
+	errs := make([]error, len(r.flows))
+	var wg sync.WaitGroup
+	for i, f := range r.flows {
+		wg.Go(func() {
+			for start := time.Now(); errs[i] == nil && time.Since(start) < j.Lead; {
+				errs[i] = load.Greet(f.Conn, f.Size)
+			}
+		})
+	}
+	wg.Wait()
+	if err := cmp.Or(errs...); err != nil || j.Test != Peers {
+		return err
+	}
+	f := r.flows[0] // a Peers test has no other
 	f.Window = peersWindow
 	if j.Peers > knownPeers {
 		return nil

@@ -27,8 +27,7 @@ func number(p []byte, size transport.Size) (seq uint64, ok bool) {
 	return seq, true
 }
 
-// clock returns when a numbered message left, or 0 if it does not say. Those of
-// the first release never do.
+// clock returns when a numbered message left, or 0 if it does not say.
 func clock(p []byte, size transport.Size) time.Duration {
 	if size.Min < timedSize {
 		return 0

@@ -1,5 +1,3 @@
-//go:build !firstrelease
-
 package transport
 
 import (

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/xdpfab/xdpfab/dgram"
 )
@@ -21,6 +22,11 @@ type endpoint struct {
 
 func openXDP(o Options) (Conn, error)  { return openEndpoint(o, dgram.Config{Path: dgram.PathXDP}) }
 func openAuto(o Options) (Conn, error) { return openEndpoint(o, dgram.Config{}) }
+
+func openPolling(o Options) (Conn, error) {
+	return openEndpoint(o, dgram.Config{Path: dgram.PathXDP, BusyPoll: true})
+}
+
 func openKernel(o Options) (Conn, error) {
 	return openEndpoint(o, dgram.Config{Path: dgram.PathKernel})
 }
@@ -38,6 +44,10 @@ func openPackedKernel(o Options) (Conn, error) {
 }
 
 func openEndpoint(o Options, config dgram.Config) (Conn, error) {
+	if config.Path == dgram.PathXDP {
+		// These measure the rings, so a ruleset must not keep datagrams on the socket.
+		config.Firewall = dgram.FirewallBypass
+	}
 	if o.Flows > 1 {
 		config.Endpoints = o.Flows
 	}
@@ -102,22 +112,42 @@ func (c *endpoint) Mode() (string, error) {
 	info, stats := c.Info(), c.Stats()
 	detoured := stats.KernelSent + stats.KernelReceived - c.last.KernelSent - c.last.KernelReceived
 	total := stats.Accepted + stats.Received - c.last.Accepted - c.last.Received
-	if !c.watching { // the greeting may precede the next hop's address
+	if !c.watching { // the greeting may precede the next hop's address, or the rings
 		detoured = 0
+		total = 0
 	}
 	c.last, c.watching = stats, true
-	mode, strict := xdpMode(info.Native, info.ZeroCopy), c.config.Path == dgram.PathXDP
+	return describeEndpoint(c.config.Path, info, detoured, total)
+}
+
+// describeEndpoint names the mode of an endpoint whose socket carried detoured of its
+// total datagrams. Info alone does not tell, as PathAuto moves between the two.
+func describeEndpoint(asked dgram.Path, info dgram.Info, detoured, total uint64) (string, error) {
+	mode, strict := xdpMode(info.Native, info.ZeroCopy), asked == dgram.PathXDP
 	switch {
 	case info.Path != dgram.PathXDP && strict:
 		return "", fmt.Errorf("the endpoint left AF_XDP, so there is no figure for it: %s", info.Reason)
+	case info.Path != dgram.PathXDP && asked == dgram.PathAuto && detoured < total/2:
+		return "kernel path, " + mostlyRings, nil
 	case info.Path != dgram.PathXDP:
 		return "kernel path", nil
 	case detoured > 0 && strict:
 		return "", fmt.Errorf("%d datagrams took the kernel path, so there is no figure for AF_XDP: check the route and its MTU", detoured)
 	case detoured > total/2:
-		return mode + ", mostly through its socket", nil
+		return mode + ", " + mostlySocket, nil
 	}
 	return mode, nil
+}
+
+// What a mode adds when most datagrams did not take the path that it names.
+const (
+	mostlyRings  = "mostly through the rings"
+	mostlySocket = "mostly through its socket"
+)
+
+// OnRings reports whether one end's mode says that the rings carried most of its traffic.
+func OnRings(mode string) bool {
+	return strings.HasSuffix(mode, mostlyRings) || strings.Contains(mode, "AF_XDP") && !strings.HasSuffix(mode, mostlySocket)
 }
 
 // Close does not linger: whatever counts has been received or given up by now.

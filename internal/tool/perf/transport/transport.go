@@ -76,24 +76,24 @@ type Transport struct {
 	NeedsNAPI bool
 	// LocalOnly says that it needs a veth pair with one queue to itself.
 	LocalOnly bool
-	// Recent says that the first release lacks it.
-	Recent bool
+	// WarmUp is for how long it needs busy traffic before it runs as it will stay.
+	WarmUp time.Duration
 }
 
 var all = []Transport{
 	{Name: "xdp", Open: openXDP},
-	{Name: "xdp-poll", Open: openPolling, Recent: true},
-	{Name: "auto", Open: openAuto, GSO: true, Recent: true},
+	{Name: "xdp-poll", Open: openPolling},
+	{Name: "auto", Open: openAuto, GSO: true, WarmUp: earnRings},
 	{Name: "udp", Open: openUDP},
 	{Name: "mmsg", Open: openMmsg},
-	{Name: "mmsg-poll", Open: openMmsgPolling, NeedsNAPI: true, Recent: true},
+	{Name: "mmsg-poll", Open: openMmsgPolling, NeedsNAPI: true},
 	{Name: "gso", Open: openGSO, GSO: true, GRO: true, OneSize: true},
 	{Name: "udp-spin", Open: openSpin},
 	{Name: "raw", Open: openRaw, LocalOnly: true},
 	{Name: "kernel", Open: openKernel, GSO: true, GRO: true},
 	{Name: "framed", Open: openFramed, Framed: true},
 	{Name: "packed", Open: openPacked, Framed: true, Packs: true},
-	{Name: "packed-kernel", Open: openPackedKernel, Framed: true, Packs: true, Recent: true},
+	{Name: "packed-kernel", Open: openPackedKernel, Framed: true, Packs: true},
 }
 
 // Names lists the transports.
@@ -124,6 +124,8 @@ const (
 	callBatch = 64
 	// spinFor is the longest that an endpoint spins by default before it sleeps.
 	spinFor = 50 * time.Microsecond
+	// earnRings outlasts the 200 ms within which a busy default endpoint takes the rings.
+	earnRings = 300 * time.Millisecond
 	// gatherFor is a receiver's pause after it has caught up with a stream.
 	gatherFor = 16 * time.Microsecond
 )

@@ -1,5 +1,3 @@
-//go:build !firstrelease
-
 package transport
 
 import (
@@ -11,10 +9,6 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 )
-
-func openPolling(o Options) (Conn, error) {
-	return openEndpoint(o, dgram.Config{Path: dgram.PathXDP, BusyPoll: true})
-}
 
 // openGroup opens a sender to Options.Group, or its sole member.
 func openGroup(o Options, config dgram.Config) (*dgram.Endpoint, error) {

@@ -1,11 +1,7 @@
-package compat
+package crowd
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -14,9 +10,10 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/release"
 	"github.com/xdpfab/xdpfab/testenv"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // An account is what one end of a connection saw.
 type account struct {
@@ -33,9 +30,7 @@ func committed(seq uint64) bool { return seq%4 == 0 }
 // The clients wait six seconds in silence for the commits that never come, which
 // is longer than KeepAlive gives a dead peer.
 func TestThousandClientsThroughLoss(t *testing.T) {
-	const old, today = 200, 800
-	const source = "testdata/framedclients/main.go"
-	programs := map[int]string{old: release.Checkout(t, release.First).Program(t, source), today: release.Current(t).Program(t, source)}
+	const clients = 1000
 	nettest.NoLeaks(t)
 	r := nettest.Routed(t, testenv.Options{})
 	nettest.Check(t, r.SetLoss(0.1))
@@ -60,27 +55,22 @@ func TestThousandClientsThroughLoss(t *testing.T) {
 			})
 		}
 	})
-	var running []*process
-	for clients, program := range programs {
-		running = append(running, start(t, r.A.Host, program, fmt.Sprint(addr, clients, messagesEach)))
-	}
-	lines := append(running[0].output(), running[1].output()...)
+	accounts := call(t, r.A.Host, addr, clients)
 	nettest.Check(t, ln.Close())
 	serving.Wait()
 
-	var clients, confirmed, lost int
-	for line := range bytes.Lines(lines) {
-		var client account
-		nettest.Check(t, json.Unmarshal(line, &client))
+	var confirmed, lost int
+	for _, client := range accounts {
 		found, _ := served.Load(client.Addr)
 		server, _ := found.(account)
 		judge(t, client, server, func(seq uint64) bool { return seq%2 == 1 || committed(seq) })
 		judge(t, server, client, func(uint64) bool { return true })
-		clients, confirmed, lost = clients+1, confirmed+len(client.Confirmed)+len(server.Confirmed), lost+int(client.Lost+server.Lost)
+		confirmed += len(client.Confirmed) + len(server.Confirmed)
+		lost += int(client.Lost + server.Lost)
 	}
 	t.Logf("of %d messages, %d were confirmed and %d lost", 2*clients*messagesEach, confirmed, lost)
-	if clients != old+today || confirmed < clients*messagesEach/2 || lost < clients*messagesEach/10 {
-		t.Errorf("%d clients, too few confirmations or too little loss", clients)
+	if confirmed < clients*messagesEach/2 || lost < clients*messagesEach/10 {
+		t.Error("too few confirmations or too little loss")
 	}
 	if nettest.Attached(t, r.B) {
 		t.Error("the program is still attached")
@@ -107,7 +97,8 @@ func serve(t *testing.T, e *dgram.Endpoint) account {
 	}
 	for err == nil {
 		_, err = e.Recv(func(m dgram.Message) {
-			if a.Received = append(a.Received, m.Seq); string(m.Data) != a.Addr {
+			a.Received = append(a.Received, m.Seq)
+			if string(m.Data) != a.Addr {
 				t.Errorf("%s sent %q", a.Addr, m.Data)
 			}
 			if committed(m.Seq) {
@@ -120,7 +111,8 @@ func serve(t *testing.T, e *dgram.Endpoint) account {
 	a.Lost = e.Stats().Lost
 	endErr := e.CloseWrite()
 	// The client may have gone with the last acknowledgement lost.
-	if closeErr := e.Close(); !errors.Is(err, io.EOF) || endErr != nil && !errors.Is(endErr, dgram.ErrUnconfirmed) {
+	closeErr := e.Close()
+	if !errors.Is(err, io.EOF) || endErr != nil && !errors.Is(endErr, dgram.ErrUnconfirmed) {
 		t.Errorf("%s: Recv: %v; CloseWrite: %v; Close: %v", a.Addr, err, endErr, closeErr)
 	}
 	done := make([]dgram.Completion, 4*messagesEach)
@@ -130,24 +122,4 @@ func serve(t *testing.T, e *dgram.Endpoint) account {
 		}
 	}
 	return a
-}
-
-// The first release would refuse a padded packet as malformed.
-func TestOldPeerGetsNoPadding(t *testing.T) {
-	program := release.Checkout(t, release.First).Program(t, "testdata/framedclients/main.go")
-	p := nettest.Pair(t, testenv.Options{})
-	addr := nettest.IPv6.Addr(p.B, 5301)
-	c := dgram.Config{Path: dgram.PathKernel, Pack: true, MaxDelay: -1}
-	ln := nettest.In(t, p.B.Host, func() (*dgram.Listener, error) { return c.ListenFramed(t.Context(), "udp", addr.String()) })
-	defer ln.Close()
-	client := start(t, p.A.Host, program, fmt.Sprint(addr, 1, 0))
-	ctx, cancel := context.WithTimeout(t.Context(), nettest.Patience)
-	defer cancel()
-	e, err := ln.AcceptEndpoint(ctx)
-	nettest.Check(t, err)
-	serve(t, e)
-	var got account
-	if nettest.Check(t, json.Unmarshal(client.output(), &got)); len(got.Received) != messagesEach {
-		t.Errorf("the client saw %+v", got)
-	}
 }

@@ -1,2 +1,0 @@
-// Package compat tests that peers built from the first release work with today's.
-package compat

@@ -1,0 +1,2 @@
+// Package crowd tests one framed listener with a thousand clients, through loss.
+package crowd
