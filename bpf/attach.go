@@ -32,6 +32,35 @@ func (p *Program) Attach(ifindex int, generic bool) error {
 	})
 }
 
+// Detach takes an unpinned program off its interface, and keeps its maps for another
+// Attach. It waits for the RTNL lock.
+func (p *Program) Detach() error {
+	p.mu.Lock()
+	l := p.link
+	p.link = nil
+	p.mu.Unlock()
+	return detach(l)
+}
+
+// detach takes nil too.
+func detach(l link.Link) error {
+	if l == nil {
+		return nil
+	}
+	// Closing alone would leave it attached while a forked child that has not yet
+	// called exec shares the descriptor.
+	return errors.Join(l.Detach(), l.Close())
+}
+
+// Passed counts the frames that the program has left to the kernel.
+func (p *Program) Passed() (n uint64, err error) {
+	err = p.under(&p.mu, "read the XDP program's counter", func() (err error) {
+		n, err = readCounter(p.objs.Counters, 0)
+		return err
+	})
+	return n, err
+}
+
 // Attached reports whether the program is on its interface. An operator can take
 // it off, and so does the interface's deletion. It waits for the RTNL lock.
 func (p *Program) Attached() (bool, error) {

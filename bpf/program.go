@@ -195,13 +195,8 @@ func (p *Program) Close() error {
 		return nil
 	}
 	p.closed = true
-	var err error
-	if p.link != nil {
-		// Closing alone would leave it attached while a forked child that has
-		// not yet called exec shares the descriptor.
-		err = errors.Join(p.link.Detach(), p.link.Close())
-		p.link = nil
-	}
+	err := detach(p.link)
+	p.link = nil
 	if p.folder != nil {
 		err = errors.Join(p.clear(), p.folder.Close())
 	}

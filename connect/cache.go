@@ -1,8 +1,9 @@
+//go:build linux
+
 package connect
 
 import (
 	"math/bits"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -37,15 +38,6 @@ type blocks []block
 type block struct {
 	last packet.Addr
 	path *Path
-}
-
-// secret keeps peers from choosing addresses that fall into one bucket.
-var secret = [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
-
-func hash(addr packet.Addr, more uint64) uint64 {
-	hi, lo := bits.Mul64(addr.Hi^secret[0], addr.Lo^secret[1])
-	hi, lo = bits.Mul64(hi^lo^more, secret[2])
-	return hi ^ lo
 }
 
 func (c *cache) bucket(addr, local packet.Addr, firstPort uint16) uint64 {

@@ -1,3 +1,5 @@
+//go:build linux
+
 package connect
 
 import (
@@ -7,12 +9,6 @@ import (
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
-
-// labeller gives the flows from one source their IPv6 labels.
-type labeller struct {
-	source uint64 // its hash, or 0 for no labels
-	set    uint32 // bits that every label has
-}
 
 func (t *Table) format(p *Path, f packet.Flow) {
 	p.header, p.from = packet.NewTemplate(f), f.Src
@@ -27,13 +23,6 @@ func (t *Table) format(p *Path, f packet.Flow) {
 	} else {
 		p.header.Aim6(addr, port, p.labels.of(addr, port))
 	}
-}
-
-func (l *labeller) of(addr packet.Addr, port uint16) uint32 {
-	if l.source == 0 {
-		return 0
-	}
-	return max(1, uint32(hash(addr, l.source+uint64(port))>>44)) | l.set
 }
 
 func (t *Table) ttl(route host.Route, link *host.Link) uint8 {

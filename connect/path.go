@@ -3,7 +3,7 @@ package connect
 import (
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
@@ -33,7 +33,7 @@ type Path struct {
 	Scope  int
 
 	settled          bool // good news, which may be trusted until an event says otherwise
-	route, neighbour host.Watch
+	route, neighbour notify.Watch
 	from             netip.AddrPort
 	header           packet.Template
 	labels           labeller

@@ -1,12 +1,9 @@
 package connect
 
 import (
-	"math/rand/v2"
 	"net/netip"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
@@ -21,7 +18,7 @@ type reach struct {
 	used   bool
 	cached bool
 	flow   bool // it is for one port, though no rule sets that apart
-	ports  host.PortRange
+	ports  portRange
 	credit int32 // until the next sample
 	local  netip.Addr
 	next   *Path // in its bucket
@@ -32,61 +29,15 @@ type reach struct {
 
 // takes reports whether p answers a lookup whose peer is within its addresses.
 func (p *Path) takes(peer netip.AddrPort, local netip.Addr) bool {
-	return p.local == local && p.ports.Contains(peer.Port()) && (p.shared || p.Peer.Addr() == peer.Addr())
+	return p.local == local && peer.Port()-p.ports.First <= p.ports.Last-p.ports.First && (p.shared || p.Peer.Addr() == peer.Addr())
 }
 
 func (p *Path) countUse() {
 	p.used = true
 	if p.credit--; p.credit == 0 {
-		p.settled, p.route = false, host.Watch{}
+		p.settled, p.route = false, notify.Watch{}
 	}
 }
 
-// setReach widens p from one address to a block, or narrows it to one port. It
-// reports whether route is sure to be the one that the flow takes.
-func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.Link) (sure bool) {
-	if route.Kind != unix.RTN_UNICAST {
-		return true
-	}
-	dst, block := flow.Dst.Addr(), t.block(p, route, link)
-	hashesPorts, customHash := t.settings.HashPorts6, false
-	if dst.Is4() {
-		hashesPorts, customHash = t.settings.HashPorts4, t.settings.CustomHash4
-	}
-	if block.IsSingleIP() && !hashesPorts && !customHash {
-		return true
-	}
-	entry := host.Entry{Multipath: true}
-	if !t.spread[block] {
-		if found, err := t.host.Entry(flow); err == nil {
-			entry = found
-		}
-	}
-	switch {
-	case entry.Multipath:
-		if !block.IsSingleIP() && len(t.spread) < maxAddrsPerEpoch {
-			t.spread[block] = true
-		}
-		if hashesPorts {
-			p.flow, p.ports = true, host.PortRange{First: flow.Dst.Port(), Last: flow.Dst.Port()}
-		}
-		return !customHash
-	case block.IsSingleIP() || entry.Prefix.Bits() > block.Bits(): // its event is still to come
-	case !entry.Explains(route):
-		t.host.NewException(dst)
-	default:
-		p.shared, p.peers, p.credit = true, block, sampling/2+rand.Int32N(sampling)
-		t.host.Sync() // a rule that came meanwhile must not be taken to apply to all of the block
-	}
-	return true
-}
-
-// block returns the addresses that might share p, which is still for one of them.
-func (t *Table) block(p *Path, route host.Route, link *host.Link) netip.Prefix {
-	dst := p.peers.Addr()
-	ownMAC := link.Ethernet && route.NextHop == dst
-	if len(t.cache.clock) < crowd || ownMAC || p.Scope != 0 || p.NoCarrier || dst.IsMulticast() {
-		return p.peers
-	}
-	return t.host.Block(dst)
-}
+// portRange has both of its ends.
+type portRange struct{ First, Last uint16 }

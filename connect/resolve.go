@@ -1,3 +1,5 @@
+//go:build linux
+
 package connect
 
 import (
@@ -14,6 +16,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
@@ -27,7 +30,7 @@ var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 func (t *Table) Resolve(p *Path) { t.host.Resolve(p.Interface, p.NextHop) }
 
 // unchanging is the watch of a path that needs no neighbour.
-var unchanging = host.NewWatch(new(atomic.Uint64))
+var unchanging = notify.NewWatch(new(atomic.Uint64))
 
 // renew returns a path that is up to date. p is the cached one, or nil.
 func (t *Table) renew(p *Path, peer netip.AddrPort, local netip.Addr) *Path {
@@ -56,7 +59,7 @@ func (t *Table) renew(p *Path, peer netip.AddrPort, local netip.Addr) *Path {
 	}
 	dst := peer.Addr().WithZone("")
 	*p = Path{Peer: peer, Interface: p.Interface, route: t.epoch, neighbour: unchanging, reach: reach{
-		used: p.used, local: local, peers: netip.PrefixFrom(dst, dst.BitLen()), ports: t.ports.Alike(peer.Port()),
+		used: p.used, local: local, peers: netip.PrefixFrom(dst, dst.BitLen()), ports: portRange(t.ports.Alike(peer.Port())),
 	}}
 	p.Err = t.find(p, peer)
 	p.settled = p.Err == nil && !p.NoCarrier && !p.Unresolved

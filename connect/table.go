@@ -1,6 +1,5 @@
-// Package connect keeps, for each peer of one UDP socket, the route, the next
-// hop, the MTU and a preformatted header, and follows the host as they change.
-// Most programs want package dgram.
+//go:build linux
+
 package connect
 
 import (
@@ -8,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
@@ -53,7 +53,7 @@ type Table struct {
 	last  *Path
 
 	// What follows holds for one epoch of the host.
-	epoch    host.Watch
+	epoch    notify.Watch
 	ports    host.PortRules
 	settings host.Settings
 	zones    map[string]int
@@ -121,7 +121,7 @@ func (t *Table) AddFastPath(index, maxFrame int) {
 // forgetRoutes makes every path stale, and leaves the host's other tables alone.
 func (t *Table) forgetRoutes() {
 	for _, p := range t.cache.clock {
-		p.settled, p.route = false, host.Watch{}
+		p.settled, p.route = false, notify.Watch{}
 	}
 }
 
@@ -142,7 +142,7 @@ func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
 }
 
 func (t *Table) newEpoch() {
-	t.epoch = host.NewWatch(&t.host.Epoch)
+	t.epoch = notify.NewWatch(&t.host.Epoch)
 	t.ports = t.host.PortRules()
 	if !t.closed {
 		t.settings = t.host.Settings()

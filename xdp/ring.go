@@ -3,8 +3,7 @@ package xdp
 import (
 	"fmt"
 	"sync/atomic"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // Desc names a frame, or a part of one, in the RX or TX ring.
@@ -16,6 +15,9 @@ type Desc struct {
 
 // Continued in Desc.Options says that the next descriptor is of the same frame.
 const Continued = 1
+
+// needWakeup is XDP_RING_NEED_WAKEUP.
+const needWakeup = 1
 
 // Ring is a queue with one producer and one consumer, one of them the kernel.
 // Indices run freely and wrap at 2³². Each side keeps its own index and shares
@@ -39,7 +41,7 @@ func NewRing[T Desc | uint64](size int) *Ring[T] {
 
 func checkSize(size int) error {
 	if size < 1 || size > 1<<30 || size&(size-1) != 0 {
-		return fmt.Errorf("a ring of %d entries: %w: use a power of two up to 2³⁰", size, unix.EINVAL)
+		return fmt.Errorf("a ring of %d entries: %w: use a power of two up to 2³⁰", size, syscall.EINVAL)
 	}
 	return nil
 }
@@ -71,4 +73,4 @@ func (r *Ring[T]) Publish(end uint32) { r.producer.Store(end) }
 func (r *Ring[T]) Release(end uint32) { r.consumer.Store(end) }
 
 // NeedsWakeup reports whether the driver ignores the ring until a system call.
-func (r *Ring[T]) NeedsWakeup() bool { return r.flags.Load()&unix.XDP_RING_NEED_WAKEUP != 0 }
+func (r *Ring[T]) NeedsWakeup() bool { return r.flags.Load()&needWakeup != 0 }

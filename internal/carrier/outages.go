@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // outages remembers the interfaces that datagrams have been queued for.
 type outages struct {
-	epoch host.Watch
+	epoch notify.Watch
 	last  int
 	links []watchedLink
 }
@@ -42,7 +43,7 @@ func (s *sender) noteOutages() {
 	if o.epoch.Holds() {
 		return
 	}
-	o.epoch = host.NewWatch(&s.b.host.Epoch)
+	o.epoch = notify.NewWatch(&s.b.host.Epoch)
 	living := o.links[:0]
 	for _, l := range o.links {
 		ended := l.life.Ended.Load()

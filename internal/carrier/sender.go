@@ -17,6 +17,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/notify"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -64,7 +65,7 @@ type txRing struct {
 
 func (s *sender) init(b *binding, icmp *icmpErrors) {
 	s.b, s.icmp, s.cq, s.direct, s.rings = b, icmp, cq.New(b.opts.Completions), noShortcut, map[int]txRing{}
-	s.outages.epoch = host.NewWatch(&b.host.Epoch)
+	s.outages.epoch = notify.NewWatch(&b.host.Epoch)
 	s.q = batch.New(batch.Config{Socket: b.socket, Report: s.report, MaxDelay: cmp.Or(b.opts.MaxDelay, defaultMaxDelay)})
 }
 

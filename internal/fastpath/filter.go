@@ -15,6 +15,7 @@ import (
 	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // With rp_filter, a filter reads the main routing table. Where that is large and
@@ -31,7 +32,7 @@ type filter struct {
 
 	mu      sync.Mutex // held while the host is read
 	own     *host.Addresses
-	current *host.Watch // nil until a reading has succeeded
+	current *notify.Watch // nil until a reading has succeeded
 	readAt  time.Time
 }
 
@@ -90,7 +91,7 @@ func (d *device) update(f *filter) error {
 	if f.current != nil && f.current.Holds() {
 		return nil
 	}
-	watch := host.NewWatch(&d.host.Version)
+	watch := notify.NewWatch(&d.host.Version)
 	err := d.updateLocals(f)
 	if err == nil && time.Since(f.readAt) < time.Duration(f.rest.Load()) {
 		return nil

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // Addresses are the host's own that are ready for use, as they were at one
@@ -14,7 +16,7 @@ type Addresses struct {
 	// Links has the interfaces of each address.
 	Links  map[netip.Addr][]int
 	routed map[netip.Addr][]int // see localRoutes
-	watch  Watch
+	watch  notify.Watch
 }
 
 // Has reports whether the host has addr, and it is one that can be heard on link.
@@ -51,7 +53,7 @@ func (h *Host) Addresses() (*Addresses, error) {
 	if c.last != nil && c.last.watch.Holds() {
 		return c.last, nil
 	}
-	own := &Addresses{Links: map[netip.Addr][]int{}, watch: NewWatch(&c.version)}
+	own := &Addresses{Links: map[netip.Addr][]int{}, watch: notify.NewWatch(&c.version)}
 	messages, err := h.dump(unix.RTM_GETADDR, unix.SizeofIfAddrmsg)
 	if err != nil {
 		return nil, err

@@ -3,20 +3,9 @@ package host
 import (
 	"net/netip"
 	"sync"
-	"sync/atomic"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
-
-// Watch tells cheaply whether an answer still holds.
-type Watch struct {
-	counter *atomic.Uint64
-	seen    uint64
-}
-
-// NewWatch holds until counter changes.
-func NewWatch(counter *atomic.Uint64) Watch { return Watch{counter, counter.Load()} }
-
-// Holds reports that nothing has changed.
-func (w Watch) Holds() bool { return w.counter.Load() == w.seen }
 
 // remembered is about as many changes as can be compared in the time that it takes
 // to ask the kernel again.
@@ -43,21 +32,21 @@ func (h *Host) invalidate(where netip.Prefix) {
 
 // Extend makes a watch of Epoch hold again, if no change since applies to these
 // destinations. It reports whether the watch holds.
-func (h *Host) Extend(w *Watch, destinations netip.Prefix) bool {
-	if w.counter != &h.Epoch {
+func (h *Host) Extend(w *notify.Watch, destinations netip.Prefix) bool {
+	if w.Counter != &h.Epoch {
 		return false
 	}
 	h.changes.Lock()
 	defer h.changes.Unlock()
 	now := h.Epoch.Load()
-	if now-w.seen > remembered {
+	if now-w.Seen > remembered {
 		return false
 	}
-	for epoch := now; epoch > w.seen; epoch-- {
+	for epoch := now; epoch > w.Seen; epoch-- {
 		if where := h.changes.where[epoch%remembered]; where == everywhere || where.Overlaps(destinations) {
 			return false
 		}
 	}
-	w.seen = now
+	w.Seen = now
 	return true
 }

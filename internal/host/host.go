@@ -70,17 +70,36 @@ func Open(ctx context.Context) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := h.Wait(ctx); err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// Wait returns once the kernel's tables have been read, or ctx has ended.
+func (h *Host) Wait(ctx context.Context) error {
 	select {
 	case <-h.reader.loaded:
-		if h.reader.loadErr == nil {
-			return h, nil
-		}
-		err = errNoNetlink(h.reader.loadErr)
 	case <-ctx.Done():
-		err = ctx.Err()
+		if !h.Loaded() {
+			return ctx.Err()
+		}
 	}
-	h.Close()
-	return nil, err
+	if h.reader.loadErr != nil {
+		return errNoNetlink(h.reader.loadErr)
+	}
+	return nil
+}
+
+// Loaded reports that Wait would return at once.
+func (h *Host) Loaded() bool {
+	select {
+	case <-h.reader.loaded:
+		return true
+	default:
+		return false
+	}
 }
 
 func errNoNetlink(cause error) error {

@@ -13,6 +13,7 @@ type Link struct {
 	Life      *Life
 	Name      string
 	Kind      string // "veth", "vlan", "bond", …; empty for a NIC
+	Bus       string // of a NIC: "pci", "virtio", …
 	SlaveKind string // the Kind of the interface that it is a port of
 	Ethernet  bool
 	MAC       [6]byte
@@ -52,6 +53,7 @@ func parseLink(body []byte) *Link {
 	l := &Link{
 		Index: int(native.Uint32(body[4:])), Name: text(unix.IFLA_IFNAME),
 		Kind: text(unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND), SlaveKind: text(unix.IFLA_LINKINFO, unix.IFLA_INFO_SLAVE_KIND),
+		Bus:      text(unix.IFLA_PARENT_DEV_BUS_NAME),
 		Ethernet: native.Uint16(body[2:]) == unix.ARPHRD_ETHER,
 		MTU:      number(unix.IFLA_MTU), Up: flags&unix.IFF_UP != 0, Carrier: flags&unix.IFF_LOWER_UP != 0,
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // maxResolves bounds the neighbours that wait for the reader.
@@ -41,18 +43,18 @@ func newNeighbourTable() neighbourTable {
 // Neighbour returns the MAC of addr on a link, if the kernel knows it. Asking
 // counts as use: the kernel is told to confirm a stale entry, as it would be by
 // a socket's traffic.
-func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w Watch) {
+func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w notify.Watch) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := neighbourKey{link, addr}
 	n := h.neighbours.entries[key]
 	if n == nil {
-		return mac, false, NewWatch(h.neighbours.newcomers)
+		return mac, false, notify.NewWatch(h.neighbours.newcomers)
 	}
 	if n.stale && !n.confirming {
 		n.confirming = h.askToResolve(key) // or else within one ageing period
 	}
-	return n.mac, true, NewWatch(&n.version)
+	return n.mac, true, notify.NewWatch(&n.version)
 }
 
 // Resolve has the kernel start looking for addr on a link. It needs CAP_NET_ADMIN

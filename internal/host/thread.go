@@ -2,10 +2,13 @@ package host
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
 )
 
 func current() (netns.NsHandle, error) {
@@ -17,7 +20,9 @@ func current() (netns.NsHandle, error) {
 }
 
 // Do runs fn on a thread in the namespace.
-func (h *Host) Do(fn func() error) error {
+func (h *Host) Do(fn func() error) error { return within(h.ns, fn) }
+
+func within(ns netns.NsHandle, fn func() error) error {
 	runtime.LockOSThread()
 	home, err := current()
 	if err != nil {
@@ -26,11 +31,11 @@ func (h *Host) Do(fn func() error) error {
 	}
 	defer func() { _ = home.Close() }()
 	// Entering takes CAP_SYS_ADMIN, even for the namespace that one is in.
-	if home.Equal(h.ns) {
+	if home.Equal(ns) {
 		defer runtime.UnlockOSThread()
 		return fn()
 	}
-	if err := netns.Set(h.ns); err != nil {
+	if err := netns.Set(ns); err != nil {
 		runtime.UnlockOSThread()
 		return fmt.Errorf("enter the endpoint's network namespace: %w", err)
 	}
@@ -69,4 +74,42 @@ func capabilities() (caps [2]unix.CapUserData) {
 // Capable reports whether the calling thread has a capability, such as unix.CAP_IPC_LOCK.
 func Capable(capability int) bool {
 	return capabilities()[capability/32].Effective&(1<<(capability%32)) != 0
+}
+
+// OfSocket returns the Host of a socket's namespace, whichever thread asks. Unlike
+// Open it does not wait for the kernel's tables: call Wait before any other method.
+func OfSocket(fd int) (h *Host, err error) {
+	open := func() (err error) {
+		h, err = find()
+		return err
+	}
+	ns, err := unix.IoctlRetInt(fd, unix.SIOCGSKNS)
+	if err == nil {
+		defer unix.Close(ns)
+		err = within(netns.NsHandle(ns), open)
+		return h, err
+	}
+	// A process that may not ask for the namespace could not enter it either.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := CheckNamespace(fd); err != nil {
+		return nil, err
+	}
+	return find()
+}
+
+// CheckNamespace returns EXDEV if a socket is of another network namespace than the
+// calling thread.
+func CheckNamespace(fd int) error {
+	here, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(here)
+	ours, _ := unix.GetsockoptUint64(here, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	theirs, _ := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	if ours != theirs {
+		return advice.Add(unix.EXDEV, "the socket is of another network namespace: use it from a thread in that one")
+	}
+	return nil
 }
