@@ -143,7 +143,7 @@ func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
 
 func (t *Table) newEpoch() {
 	t.epoch = notify.NewWatch(&t.host.Epoch)
-	t.ports = t.host.PortRules()
+	t.ports = t.host.Rules().Ports
 	if !t.closed {
 		t.settings = t.host.Settings()
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,22 +17,19 @@ import (
 	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
-// With rp_filter, a filter reads the main routing table. Where that is large and
-// keeps changing, rests hold it to a fifth of a core.
-const restFactor, minRest, maxRest = 4, 20 * time.Millisecond, 5 * time.Second
-
 // filter keeps the program's copy of the host's addresses, and of the sources that
 // the kernel accepts, true for one link: the device, or a VLAN on it.
 type filter struct {
 	link     *host.Link
 	users    int // guarded by filters
 	verdicts atomic.Pointer[sources.Verdicts]
-	rest     atomic.Int64 // the time.Duration that the last reading has earned
+	slow     atomic.Bool // the routing table takes long to list
 
-	mu      sync.Mutex // held while the host is read
-	own     *host.Addresses
-	current *notify.Watch // nil until a reading has succeeded
-	readAt  time.Time
+	mu      sync.Mutex // guards the rest, and is held while the host is read
+	judge   *sources.Judge
+	own     *host.Addresses // what locals was made from
+	locals  []netip.Addr
+	current *notify.Watch // nil unless the last reading succeeded
 }
 
 // filters are those of a device, by VLAN.
@@ -60,7 +56,8 @@ func (fs *filters) join(link *host.Link) *filter {
 func (fs *filters) leave(f *filter) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if f.users--; f.users == 0 && fs.byVLAN[f.link.VLAN] == f {
+	f.users--
+	if f.users == 0 && fs.byVLAN[f.link.VLAN] == f {
 		delete(fs.byVLAN, f.link.VLAN)
 	}
 }
@@ -71,80 +68,93 @@ func (fs *filters) list() []*filter {
 	return slices.Collect(maps.Values(fs.byVLAN))
 }
 
-// catchUp brings f up to date for a new lease, unless reading takes long and the
+// catchUp brings f up to date for a new lease, unless that can take long and the
 // watcher is going to do it.
 func (d *device) catchUp(f *filter) error {
-	if f.verdicts.Load() != nil && f.rest.Load() > 0 {
+	if f.slow.Load() {
 		return nil
 	}
-	return d.update(f)
+	_, err := d.update(f)
+	return err
 }
 
-// update reads the host if it has changed. After an error the kernel gets
+// update reads the host if it has changed. If a large routing table is still to be
+// listed, the channel says when to call again. After an error the kernel gets
 // everything, until an update succeeds.
-func (d *device) update(f *filter) error {
+func (d *device) update(f *filter) (again <-chan time.Time, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.link.Life.Ended.Load() {
-		return unix.ENODEV
+		return nil, unix.ENODEV
 	}
-	if f.current != nil && f.current.Holds() {
-		return nil
+	if f.judge == nil {
+		f.judge = sources.NewJudge(d.host, f.link.Index)
 	}
-	watch := notify.NewWatch(&d.host.Version)
-	err := d.updateLocals(f)
-	if err == nil && time.Since(f.readAt) < time.Duration(f.rest.Load()) {
-		return nil
+	d.host.Sync()
+	if f.current == nil || !f.current.Holds() {
+		err = d.follow(f)
 	}
-	var verdicts *sources.Verdicts
-	if err == nil {
-		verdicts, err = d.readSources(f)
+	// The sources in doubt are with the kernel by now, for as long as the listing takes.
+	if err == nil && f.judge.Expire() {
+		err = d.follow(f)
 	}
-	if err == nil {
-		err = d.program.SetSources(f.link.VLAN, verdicts.Prefixes)
+	f.slow.Store(err == nil && f.judge.Slow())
+	if err != nil {
+		f.current = nil
+		_ = d.setSources(f, sources.None(explain(err, f.link.Name).Error()))
+		return nil, err
 	}
-	if f.current = &watch; err != nil {
-		f.current, verdicts = nil, sources.None(explain(err, f.link.Name).Error())
-		_ = d.program.SetSources(f.link.VLAN, verdicts.Prefixes)
+	if wait, behind := f.judge.Due(); behind {
+		again = time.After(wait)
 	}
-	f.verdicts.Store(verdicts)
-	d.host.Invalidated.Notify() // for those who wait for Info
-	return err
+	return again, nil
 }
 
-func (d *device) updateLocals(f *filter) error {
-	own, err := d.host.Addresses()
-	if err != nil || own == f.own {
+// follow writes one snapshot of the host to the program. A new address comes last, so
+// that none of its datagrams is judged by verdicts that are older than it.
+func (d *device) follow(f *filter) error {
+	watch := notify.NewWatch(&d.host.Version)
+	snapshot, err := d.host.Snapshot()
+	if err != nil {
 		return err
 	}
-	var addrs []netip.Addr
+	own := snapshot.Addresses()
+	if own != f.own {
+		lost := func(addr netip.Addr) bool { return !own.Reaches(addr, f.link.Index) }
+		f.locals = slices.DeleteFunc(f.locals, lost)
+		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
+			return err
+		}
+	}
+	verdicts, err := f.judge.Verdicts(snapshot, watch.Seen)
+	if err != nil {
+		return err
+	}
+	if err := d.setSources(f, d.fitted(f, verdicts)); err != nil {
+		return err
+	}
+	if own != f.own {
+		f.locals = unicastAddresses(own, f.link.Index)
+		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
+			return err
+		}
+	}
+	f.own, f.current = own, &watch
+	return nil
+}
+
+// unicastAddresses returns those that a wildcard on link stands for.
+func unicastAddresses(own *host.Addresses, link int) (addrs []netip.Addr) {
 	for addr := range own.Links {
-		if own.Reaches(addr, f.link.Index) && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) {
+		if own.Reaches(addr, link) && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) {
 			addrs = append(addrs, addr)
 		}
 	}
-	if err = d.program.SetLocals(f.link.VLAN, addrs); err == nil {
-		f.own = own
-	}
-	return err
+	return addrs
 }
 
-func (d *device) readSources(f *filter) (verdicts *sources.Verdicts, err error) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	start := threadTime()
-	if err := d.host.Do(func() (err error) {
-		verdicts, err = sources.ForHost(d.host, f.link.Index)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	rest := min(restFactor*(threadTime()-start), maxRest)
-	if f.readAt = time.Now(); rest < minRest {
-		rest = 0
-	}
-	f.rest.Store(int64(rest))
-
+// fitted returns verdicts if the program has room for them beside the other filters'.
+func (d *device) fitted(f *filter, verdicts *sources.Verdicts) *sources.Verdicts {
 	total := len(verdicts.Prefixes)
 	for _, other := range d.filters.list() {
 		if v := other.verdicts.Load(); other != f && v != nil {
@@ -152,21 +162,14 @@ func (d *device) readSources(f *filter) (verdicts *sources.Verdicts, err error) 
 		}
 	}
 	if total > bpf.MaxSources {
-		verdicts = sources.None(fmt.Sprintf("the kernel has to judge every source, as rp_filter and the host's routes make %d rules and the program holds %d", total, bpf.MaxSources))
+		return sources.None(fmt.Sprintf("the kernel has to judge every source, as rp_filter and the host's routes make %d rules and the program holds %d", total, bpf.MaxSources))
 	}
-	return verdicts, nil
+	return verdicts
 }
 
-// due returns how long it is until a filter that rests has to read the host, or false.
-func (f *filter) due() (time.Duration, bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return time.Duration(f.rest.Load()) - time.Since(f.readAt), f.current != nil && !f.current.Holds() && !f.link.Life.Ended.Load()
-}
-
-// threadTime leaves out waiting, for a lock or for a core.
-func threadTime() time.Duration {
-	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t)
-	return time.Duration(t.Nano())
+func (d *device) setSources(f *filter, verdicts *sources.Verdicts) error {
+	err := d.program.SetSources(f.link.VLAN, verdicts.Prefixes)
+	f.verdicts.Store(verdicts)
+	d.host.Invalidated.Notify() // for those who wait for Info
+	return err
 }

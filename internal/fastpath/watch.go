@@ -19,9 +19,10 @@ func (d *device) watch() {
 		changed := d.host.Changed.Next()
 		var rested <-chan time.Time
 		for _, f := range d.filters.list() {
-			_ = d.update(f) // Sources tells of a failure, and the next look tries again
-			if wait, behind := f.due(); behind {
-				rested = time.After(wait)
+			// Lease.Sources tells of a failure, and the next look tries again.
+			again, _ := d.update(f)
+			if again != nil {
+				rested = again
 			}
 		}
 		select {
@@ -37,7 +38,7 @@ func (d *device) watch() {
 	}
 }
 
-// stillAttached waits for the kernel. It takes no answer for a yes.
+// stillAttached waits for the kernel. If that cannot be asked, it reports true.
 func (d *device) stillAttached() bool {
 	if attached, err := d.program.Attached(); attached || err != nil {
 		return true
@@ -50,15 +51,16 @@ func (d *device) stillAttached() bool {
 	return false
 }
 
-// grow takes up the queues that the interface has gained, unless it has as many as
-// when that was refused. It returns that number.
+// grow opens the queues that the interface has gained. refused is the number of queues
+// at which that last failed, and is not tried again. grow returns its new value.
 func (d *device) grow(refused int) int {
 	have, _ := d.pool.state()
 	sizes := d.pool.plan
 	_ = d.host.Do(func() error {
 		driver := inspect(d.name())
 		d.pool.followRing(driver.RxRing)
-		if sizes.queues = min(driver.RX, d.stride, sizes.mostQueues); sizes.queues == refused {
+		sizes.queues = min(driver.RX, d.stride, sizes.mostQueues)
+		if sizes.queues == refused {
 			return nil
 		}
 		if sizes.queues <= len(have) {

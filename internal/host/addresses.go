@@ -2,12 +2,9 @@ package host
 
 import (
 	"net/netip"
-	"sync"
-	"sync/atomic"
+	"slices"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // Addresses are the host's own that are ready for use, as they were at one
@@ -15,8 +12,7 @@ import (
 type Addresses struct {
 	// Links has the interfaces of each address.
 	Links  map[netip.Addr][]int
-	routed map[netip.Addr][]int // see localRoutes
-	watch  notify.Watch
+	routed map[netip.Addr][]int // see deliveredAddresses
 }
 
 // Has reports whether the host has addr, and it is one that can be heard on link.
@@ -26,6 +22,16 @@ func (a *Addresses) Has(addr netip.Addr, link int) bool { return serves(a.Links[
 // on link. An address is not enough: the kernel goes by its route.
 func (a *Addresses) Reaches(addr netip.Addr, link int) bool {
 	return a.Has(addr, link) && serves(a.routed[addr], addr, link)
+}
+
+// HasIPv4 reports whether link has an IPv4 address.
+func (a *Addresses) HasIPv4(link int) bool {
+	for addr, owners := range a.Links {
+		if addr.Is4() && slices.Contains(owners, link) {
+			return true
+		}
+	}
+	return false
 }
 
 // serves reports whether addr counts on link, given the interfaces that have it.
@@ -38,29 +44,12 @@ func serves(owners []int, addr netip.Addr, link int) bool {
 	return false
 }
 
-type addressCache struct {
-	version atomic.Uint64 // grows with each event that may change them
-	mu      sync.Mutex
-	last    *Addresses
-}
-
-// Addresses returns the same pointer for as long as they stay the same. After a
-// change it waits for the kernel, which is asked once for all callers.
-func (h *Host) Addresses() (*Addresses, error) {
-	c := &h.addrs
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.last != nil && c.last.watch.Holds() {
-		return c.last, nil
-	}
-	own := &Addresses{Links: map[netip.Addr][]int{}, watch: notify.NewWatch(&c.version)}
-	messages, err := h.dump(unix.RTM_GETADDR, unix.SizeofIfAddrmsg)
+func (h *Host) readAddresses(routes []localRoute) (*Addresses, error) {
+	messages, err := h.dump(unix.RTM_GETADDR, make([]byte, unix.SizeofIfAddrmsg))
 	if err != nil {
 		return nil, err
 	}
-	if own.routed, err = h.localRoutes(); err != nil {
-		return nil, err
-	}
+	own := &Addresses{Links: map[netip.Addr][]int{}, routed: deliveredAddresses(routes)}
 	for _, m := range messages {
 		// IFA_ADDRESS is the far side's where there are both.
 		ip := attribute(m[unix.SizeofIfAddrmsg:], unix.IFA_LOCAL)
@@ -71,6 +60,5 @@ func (h *Host) Addresses() (*Addresses, error) {
 			own.Links[addr] = append(own.Links[addr], int(native.Uint32(m[4:])))
 		}
 	}
-	c.last = own
 	return own, nil
 }

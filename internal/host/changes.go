@@ -11,10 +11,14 @@ import (
 // to ask the kernel again.
 const remembered = 256
 
+// prefixLog has the destinations that each of the last changes applies to, at its
+// number modulo the length.
+type prefixLog [remembered]netip.Prefix
+
 // changeLog says where each of the last epochs differs from the one before.
 type changeLog struct {
 	sync.Mutex // held to raise Host.Epoch
-	where      [remembered]netip.Prefix
+	where      prefixLog
 }
 
 // everywhere stands for a change that may apply to any destination.
@@ -28,6 +32,25 @@ func (h *Host) invalidate(where netip.Prefix) {
 	h.changes.where[h.Epoch.Add(1)%remembered] = where
 	h.changes.Unlock()
 	h.Invalidated.Notify()
+}
+
+// ReroutedSince returns the destinations whose routes have changed since a Version. It
+// reports false if any destination may be routed differently.
+func (h *Host) ReroutedSince(version uint64) (destinations []netip.Prefix, known bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.Version.Load()
+	if now-version > remembered {
+		return nil, false
+	}
+	for ; now > version; now-- {
+		where := h.announced[now%remembered]
+		if where == everywhere {
+			return nil, false
+		}
+		destinations = append(destinations, where)
+	}
+	return destinations, true
 }
 
 // Extend makes a watch of Epoch hold again, if no change since applies to these

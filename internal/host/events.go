@@ -124,10 +124,13 @@ func (h *Host) takeEvent(protocol, fd int) bool {
 		h.ask(func(w *work) { w.policies = true })
 		h.announce()
 	case lost:
-		h.addrs.version.Add(1)
-		h.portRules.each = true
+		h.snapshots.forget()
 		h.prefixes.forget()
-		h.ask(func(w *work) { w.links, w.neighbours, w.rules = true, true, true })
+		h.ask(func(w *work) {
+			w.links = true
+			w.neighbours = true
+			w.snapshot = true
+		})
 		h.announce()
 	default:
 		messages, _ := syscall.ParseNetlinkMessage(h.events.buf[:n])
@@ -146,32 +149,44 @@ func (h *Host) routeEvent(m syscall.NetlinkMessage) {
 		h.neighbours.event(m)
 		return
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
-		if localTableAddress(m.Data).IsValid() {
-			h.addrs.version.Add(1)
+		if route, local := parseLocalRoute(m.Data); local && route.decidesAddress() {
+			h.snapshots.addressesChanged()
+		} else if local {
+			h.snapshots.localEvents.Add(1)
 		}
 		h.announceFor(h.prefixes.routeEvent(m.Data, m.Header.Type == unix.RTM_DELROUTE))
 		return
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		if h.links.event(m); m.Header.Type == unix.RTM_DELLINK {
-			h.addrs.version.Add(1) // its IPv4 routes go without an event
+		h.links.event(m)
+		h.snapshots.rpFilterEvents.Add(1) // setting it by IFLA_INET_CONF makes no other event
+		if m.Header.Type == unix.RTM_DELLINK {
+			h.snapshots.addressesChanged() // its IPv4 routes go without an event
 		}
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		h.addrs.version.Add(1)
+		h.snapshots.addressesChanged()
+	case unix.RTM_NEWNETCONF, unix.RTM_DELNETCONF:
+		h.snapshots.rpFilterEvents.Add(1)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		h.portRules.each = true // until the reader knows better
+		h.snapshots.ruleEvents.Add(1)
 		h.prefixes.add(destination(m.Data))
-		h.ask(func(w *work) { w.rules = true })
+		h.ask(func(w *work) { w.snapshot = true })
 	}
 	h.announce()
 }
 
 func (h *Host) announce() { h.announceFor(everywhere) }
 
+// announceFor needs h.mu.
 func (h *Host) announceFor(destinations netip.Prefix) {
-	h.Version.Add(1)
+	h.announced[h.Version.Add(1)%remembered] = destinations
 	h.invalidate(destinations)
+	h.events.signal()
+}
+
+// signal has Host.Changed notified.
+func (e *events) signal() {
 	select {
-	case h.events.announced <- struct{}{}:
+	case e.announced <- struct{}{}:
 	default:
 	}
 }

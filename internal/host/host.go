@@ -5,6 +5,9 @@
 // interface can hold for seconds. So a Host keeps a copy that events update, and
 // one goroutine, the reader, asks those questions. A method waits for the kernel
 // only where its comment says so.
+//
+// Links and neighbours are updated entry by entry. Addresses, local routes, routing
+// rules and rp_filter are listed again after a change, into one [Snapshot].
 package host
 
 import (
@@ -44,16 +47,16 @@ type Host struct {
 	// IPsec has the policies, also once the process may no longer read them.
 	IPsec ipsec.Cache
 
-	routes  *querier // whose questions need no RTNL lock
-	events  events
-	reader  reader
-	addrs   addressCache
-	sysctls sysctls
+	routes    *querier // whose questions need no RTNL lock
+	events    events
+	reader    reader
+	snapshots snapshots
+	sysctls   sysctls
 
 	mu         sync.Mutex // guards the copy, and is never held while the kernel may wait
 	links      linkTable
 	neighbours neighbourTable
-	portRules  PortRules
+	announced  prefixLog // by Version
 	prefixes   prefixTable
 	protected  []netip.Prefix
 }
@@ -133,6 +136,7 @@ func find() (*Host, error) {
 		return h, ns.Close()
 	}
 	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable(), sysctls: openSysctls()}
+	h.snapshots.latest.Store(new(Snapshot))
 	h.prefixes.exceptions = map[netip.Addr]time.Time{}
 	if err := h.openSockets(); err != nil {
 		h.closeSockets()
@@ -172,7 +176,8 @@ func (h *Host) Retain() {
 func (h *Host) Close() {
 	hosts.Lock()
 	defer hosts.Unlock()
-	if h.refs--; h.refs == 0 {
+	h.refs--
+	if h.refs == 0 {
 		delete(hosts.open, h.id)
 		close(h.reader.stop) // the reader closes the sockets once the kernel has answered it
 	}

@@ -27,8 +27,8 @@ func newLinkTable() linkTable { return linkTable{byIndex: map[int]*Link{}, used:
 
 // Link returns the interface with an index, or ENODEV.
 //
-// News of a carrier can be a second late, so the kernel is asked about a link
-// that lacks one. If it does not answer at once, the old news stands.
+// The event of a carrier can be a second late, so the kernel is asked about a link
+// that lacks one. If it does not answer at once, the cached state is returned.
 func (h *Host) Link(index int) (*Link, error) {
 	l := h.cachedLink(index)
 	if l == nil {
@@ -131,8 +131,8 @@ func (h *Host) FindLink(ctx context.Context, name string) (*Link, error) {
 	return h.LinkByName(name)
 }
 
-// End has the life of an interface ended that the caller knows to be gone, though
-// its event was lost and its index may be in use again.
+// End ends the Life of an interface that the caller knows to be gone. That is for
+// when the event of its deletion was lost, and its index may be in use again.
 func (h *Host) End(l *Link) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -173,8 +173,9 @@ func (h *Host) loadLink(index int) {
 
 func (h *Host) loadLinks() error {
 	const skipStats = 1 << 3 // RTEXT_FILTER_SKIP_STATS
+	mask := nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStats))
 	h.beginLinkQuestion()
-	messages, err := h.dump(unix.RTM_GETLINK, unix.SizeofIfInfomsg, nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStats)))
+	messages, err := h.dump(unix.RTM_GETLINK, append(make([]byte, unix.SizeofIfInfomsg), mask.Serialize()...))
 	listed := map[int]*Link{}
 	for _, m := range messages {
 		l := parseLink(m)
@@ -238,7 +239,7 @@ func (t *linkTable) event(m syscall.NetlinkMessage) {
 	}
 }
 
-// set stores l, or with nil ends the link's life. It reports whether that is news.
+// set stores l, or with nil ends the link's life. It reports whether anything changed.
 func (t *linkTable) set(index int, l *Link) bool {
 	old := t.byIndex[index]
 	switch {

@@ -7,51 +7,74 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// localRoutes returns the addresses that the table "local" delivers to this host,
-// each with the interfaces of its routes. It waits for the kernel.
-//
-// Only a route for a single address counts, as no longer prefix can overrule it.
-// An address that also has a route of another type is left out, whichever is first.
-func (h *Host) localRoutes() (map[netip.Addr][]int, error) {
-	routed, contested := map[netip.Addr][]int{}, map[netip.Addr]bool{}
-	note := func(route []byte) {
-		addr := localTableAddress(route)
-		sourceBits, tos, kind := route[2], route[3], route[7]
-		switch link := attribute(route[unix.SizeofRtMsg:], unix.RTA_OIF); {
-		case !addr.IsValid() || kind == unix.RTN_ANYCAST: // which delivers too
-		case kind != unix.RTN_LOCAL:
-			contested[addr] = true
-		case sourceBits == 0 && tos == 0 && link != nil:
-			routed[addr] = append(routed[addr], int(native.Uint32(link)))
-		}
-	}
-	q := h.reader.queries
-	q.Lock()
-	defer q.Unlock()
-	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
-		head := q.begin(unix.RTM_GETROUTE, unix.NLM_F_DUMP, unix.SizeofRtMsg)
-		head[0], head[4] = family, unix.RT_TABLE_LOCAL
-		// ENOENT is a table that has never had a route.
-		if err := q.list(note); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EOPNOTSUPP) {
-			return nil, err
-		}
-	}
-	for addr := range contested {
-		delete(routed, addr)
-	}
-	return routed, nil
+// localRoute is a route of the table "local", or one of the type "local" in "main".
+type localRoute struct {
+	routeHeader
+	prefix netip.Prefix
+	link   int // 0 if it names none
 }
 
-// localTableAddress returns the destination of a route for one address in the table
-// "local". It is invalid for any other route.
-func localTableAddress(route []byte) netip.Addr {
-	p := destination(route)
-	if !p.IsSingleIP() {
-		return netip.Addr{}
+// parseLocalRoute reports false for every other route.
+func parseLocalRoute(body []byte) (localRoute, bool) {
+	prefix := destination(body)
+	if !prefix.IsValid() {
+		return localRoute{}, false
 	}
+	r := localRoute{routeHeader: parseRouteHeader(body), prefix: prefix}
+	if link := attribute(body[unix.SizeofRtMsg:], unix.RTA_OIF); link != nil {
+		r.link = int(native.Uint32(link))
+	}
+	return r, r.table == unix.RT_TABLE_LOCAL || r.table == unix.RT_TABLE_MAIN && r.kind == unix.RTN_LOCAL
+}
+
+// decidesAddress reports whether r is for a single address in the table "local". Only
+// such a route is sure to decide, as no longer prefix can overrule it.
+func (r localRoute) decidesAddress() bool {
 	// Built without IPv6 policy routing, the kernel has one table, and calls it "main".
-	if table := route[4]; table == unix.RT_TABLE_LOCAL || table == unix.RT_TABLE_MAIN && p.Addr().Is6() && route[7] == unix.RTN_LOCAL {
-		return p.Addr()
+	return r.prefix.IsSingleIP() && (r.table == unix.RT_TABLE_LOCAL || r.family == unix.AF_INET6)
+}
+
+// readLocalRoutes has the kernel do the filtering, as a router can have a million routes.
+func (h *Host) readLocalRoutes() ([]localRoute, error) {
+	var routes []localRoute
+	for _, filter := range []routeHeader{
+		{family: unix.AF_INET, table: unix.RT_TABLE_LOCAL},
+		{family: unix.AF_INET6, table: unix.RT_TABLE_LOCAL},
+		{family: unix.AF_INET, table: unix.RT_TABLE_MAIN, kind: unix.RTN_LOCAL},
+		{family: unix.AF_INET6, table: unix.RT_TABLE_MAIN, kind: unix.RTN_LOCAL},
+	} {
+		messages, err := h.dump(unix.RTM_GETROUTE, filter.bytes())
+		// ENOENT is a table that has never had a route.
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EOPNOTSUPP) {
+			return nil, err
+		}
+		for _, m := range messages {
+			if r, ok := parseLocalRoute(m); ok {
+				routes = append(routes, r)
+			}
+		}
 	}
-	return netip.Addr{}
+	return routes, nil
+}
+
+// deliveredAddresses returns the addresses that routes deliver to this host, each with
+// the interfaces of its routes. An address that also has a route of another type is
+// left out, whichever is first.
+func deliveredAddresses(routes []localRoute) map[netip.Addr][]int {
+	delivered := map[netip.Addr][]int{}
+	var contested []netip.Addr
+	for _, r := range routes {
+		addr := r.prefix.Addr()
+		switch {
+		case !r.decidesAddress() || r.kind == unix.RTN_ANYCAST: // which delivers too
+		case r.kind != unix.RTN_LOCAL:
+			contested = append(contested, addr)
+		case r.sourceBits == 0 && r.tos == 0 && r.link != 0:
+			delivered[addr] = append(delivered[addr], r.link)
+		}
+	}
+	for _, addr := range contested {
+		delete(delivered, addr)
+	}
+	return delivered
 }

@@ -108,7 +108,7 @@ func (h *Host) loadNeighbours() error {
 	t.heard = map[neighbourKey]bool{}
 	h.mu.Unlock()
 	// A failure leaves no neighbours, and the kernel socket carries on.
-	messages, err := h.dump(unix.RTM_GETNEIGH, unix.SizeofNdMsg)
+	messages, err := h.dump(unix.RTM_GETNEIGH, make([]byte, unix.SizeofNdMsg))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for key := range t.entries {

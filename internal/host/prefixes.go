@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -95,7 +94,8 @@ func bitsToDecide(p netip.Prefix, addr netip.Addr) int {
 	if p.Addr().Is4() != addr.Is4() {
 		return 0
 	}
-	a, b, be := p.Addr().As16(), addr.As16(), binary.BigEndian
+	a, b := p.Addr().As16(), addr.As16()
+	be := binary.BigEndian
 	common := bits.LeadingZeros64(be.Uint64(a[:]) ^ be.Uint64(b[:]))
 	if common == 64 {
 		common += bits.LeadingZeros64(be.Uint64(a[8:]) ^ be.Uint64(b[8:]))
@@ -250,17 +250,21 @@ func (h *Host) loadPrefixes() {
 
 // listRoutes adds the routes of every table, and the exceptions.
 func (h *Host) listRoutes(family byte, found map[netip.Prefix]bool) error {
-	req := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
-	req.Sockets, req.RawData = h.reader.dumps, make([]byte, unix.SizeofRtMsg)
-	req.RawData[0] = family
-	err := req.ExecuteIter(unix.NETLINK_ROUTE, 0, func(route []byte) bool {
+	if err := h.listDestinations(routeHeader{family: family}, found); err != nil {
+		return err
+	}
+	return h.listDestinations(routeHeader{family: family, flags: unix.RTM_F_CLONED}, found)
+}
+
+func (h *Host) listDestinations(filter routeHeader, found map[netip.Prefix]bool) error {
+	err := h.dumpRequest(unix.RTM_GETROUTE, filter.bytes()).ExecuteIter(unix.NETLINK_ROUTE, 0, func(route []byte) bool {
 		found[destination(route)] = true
 		return len(found) < maxPrefixes
 	})
 	switch {
 	case len(found) >= maxPrefixes:
 		return errTooManyPrefixes
-	case errors.Is(err, netlink.ErrDumpInterrupted): // the events say by what
+	case errors.Is(err, netlink.ErrDumpInterrupted): // the events of those changes add what was skipped
 		return nil
 	}
 	return err
@@ -269,17 +273,18 @@ func (h *Host) listRoutes(family byte, found map[netip.Prefix]bool) error {
 // listOthers adds the prefixes of rules and of IPv6 address labels.
 func (h *Host) listOthers(found map[netip.Prefix]bool) error {
 	const labelHeader, labelAddress = 12, 1 // struct ifaddrlblmsg, IFAL_ADDRESS
-	rules, err := h.listRules()
+	snapshot, err := h.Snapshot()
 	if err != nil {
 		return err
 	}
-	for _, rule := range rules {
-		found[destination(rule)] = true
+	for _, p := range snapshot.Rules().destinations {
+		found[p] = true
 	}
-	req := nl.NewNetlinkRequest(unix.RTM_GETADDRLABEL, unix.NLM_F_DUMP)
-	req.Sockets, req.RawData = h.reader.dumps, make([]byte, labelHeader)
-	req.RawData[0] = unix.AF_INET6
-	labels, err := Whole(func() ([][]byte, error) { return req.Execute(unix.NETLINK_ROUTE, 0) })
+	header := make([]byte, labelHeader)
+	header[0] = unix.AF_INET6
+	labels, err := Whole(func() ([][]byte, error) {
+		return h.dumpRequest(unix.RTM_GETADDRLABEL, header).Execute(unix.NETLINK_ROUTE, 0)
+	})
 	for _, label := range labels {
 		found[prefixOf(label[0], attribute(label[labelHeader:], labelAddress), label[2])] = true
 	}

@@ -5,7 +5,6 @@ import (
 	"iter"
 	"os"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -85,35 +84,6 @@ func (q *querier) ask() ([]byte, error) {
 			return nil, unix.Errno(-code)
 		}
 		return body, nil
-	}
-}
-
-// list is ask for a dump, and calls fn with the body of each message.
-func (q *querier) list(fn func(body []byte)) error {
-	native.PutUint32(q.out, uint32(len(q.out)))
-	if _, err := unix.Write(q.fd, q.out); err != nil {
-		return err
-	}
-	for {
-		n, err := unix.Read(q.fd, q.reply)
-		if err != nil {
-			return err
-		}
-		messages, err := syscall.ParseNetlinkMessage(q.reply[:n])
-		if err != nil {
-			return err
-		}
-		for _, m := range messages {
-			switch {
-			case m.Header.Seq != q.seq:
-			case m.Header.Type != unix.NLMSG_DONE && m.Header.Type != unix.NLMSG_ERROR:
-				fn(m.Data)
-			case native.Uint32(m.Data) != 0:
-				return unix.Errno(-int32(native.Uint32(m.Data)))
-			default:
-				return nil
-			}
-		}
 	}
 }
 

@@ -28,7 +28,7 @@ type reader struct {
 	next    *work // guarded by Host.mu; nil if nothing is asked
 	wake    chan struct{}
 	stop    chan struct{}
-	late    atomic.Bool // somebody gave up waiting for the work in hand
+	late    atomic.Bool // a caller has timed out on the current round
 
 	loaded  chan struct{} // closed after the first reading
 	loadErr error
@@ -36,7 +36,7 @@ type reader struct {
 
 // work is what the reader has been asked for.
 type work struct {
-	links, neighbours, rules, policies, prefixes bool // whole tables
+	links, neighbours, snapshot, policies, prefixes bool // whole tables
 
 	oneLink map[int]bool
 	gone    map[int]*Life
@@ -45,18 +45,21 @@ type work struct {
 }
 
 func (r *reader) open() (err error) {
-	r.wake, r.stop, r.loaded = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	r.wake = make(chan struct{}, 1)
+	r.stop = make(chan struct{})
+	r.loaded = make(chan struct{})
 	if r.queries, err = newQuerier(); err != nil {
+		return err
+	}
+	socket, err := nl.Subscribe(unix.NETLINK_ROUTE) // to no group
+	if err != nil {
 		return err
 	}
 	// This makes the kernel list only the table that is asked for, and not a router's
 	// million routes. Every kernel that has the fast path has the option.
-	_ = unix.SetsockoptInt(r.queries.fd, unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
-	socket, err := nl.Subscribe(unix.NETLINK_ROUTE) // to no group
-	if err == nil {
-		r.dumps = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}
-	}
-	return err
+	_ = unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
+	r.dumps = map[int]*nl.SocketHandle{unix.NETLINK_ROUTE: {Socket: socket}}
+	return nil
 }
 
 func (r *reader) close() {
@@ -103,9 +106,9 @@ func (h *Host) await(ctx context.Context, add func(*work)) error {
 func (h *Host) read() {
 	r := &h.reader
 	defer h.closeSockets()
-	everything := work{links: true, neighbours: true, rules: true, policies: true}
+	everything := work{links: true, neighbours: true, snapshot: true, policies: true}
 	r.loadErr = errors.Join(h.loadLinks(), h.loadNeighbours())
-	incomplete := h.do(&work{rules: true, policies: true}) != nil
+	incomplete := h.do(&work{snapshot: true, policies: true}) != nil
 	close(r.loaded)
 
 	tick := time.NewTicker(ageing)
@@ -148,7 +151,7 @@ func (h *Host) do(w *work) (err error) {
 	for _, table := range []struct {
 		wanted bool
 		load   func() error
-	}{{w.links, h.loadLinks}, {w.neighbours, h.loadNeighbours}, {w.rules, h.loadRules}, {w.policies, h.loadPolicies}} {
+	}{{w.links, h.loadLinks}, {w.neighbours, h.loadNeighbours}, {w.snapshot, h.loadSnapshot}, {w.policies, h.loadPolicies}} {
 		if table.wanted {
 			err = errors.Join(err, table.load())
 		}
@@ -160,31 +163,9 @@ func (h *Host) do(w *work) (err error) {
 	return err
 }
 
-// Whole repeats a netlink listing that a change cut into, ten times at most.
-func Whole[T any](list func() (T, error)) (all T, err error) {
-	for range 10 {
-		if all, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return all, err
-}
-
-// dump returns the messages of one of the kernel's tables. header is the size of
-// their fixed part. It waits for the kernel.
-func (h *Host) dump(kind, header int, attrs ...nl.NetlinkRequestData) ([][]byte, error) {
-	messages, err := Whole(func() ([][]byte, error) {
-		req := nl.NewNetlinkRequest(kind, unix.NLM_F_DUMP)
-		req.Sockets, req.RawData = h.reader.dumps, make([]byte, header)
-		for _, a := range attrs {
-			req.AddRawData(a.Serialize())
-		}
-		return req.Execute(unix.NETLINK_ROUTE, 0)
-	})
-	if errors.Is(err, netlink.ErrDumpInterrupted) {
-		err = nil // the events of those changes are still to come
-	}
-	return messages, err
+func (h *Host) loadSnapshot() error {
+	_, err := h.Snapshot()
+	return err
 }
 
 func (h *Host) loadPolicies() error {

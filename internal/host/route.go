@@ -60,8 +60,10 @@ func (h *Host) lookUp(f Flow, flags uint32) (Entry, error) {
 	defer q.Unlock()
 	dst, src := f.Dst.Addr(), f.Src.Addr()
 	head := q.begin(unix.RTM_GETROUTE, 0, unix.SizeofRtMsg)
-	head[0], head[1], head[2], head[3] = family(dst.Is4()), byte(dst.BitLen()), byte(src.BitLen()), f.TOS&^3
-	native.PutUint32(head[8:], flags)
+	routeHeader{
+		family: family(dst.Is4()), destinationBits: byte(dst.BitLen()), sourceBits: byte(src.BitLen()),
+		tos: f.TOS &^ 3, flags: flags,
+	}.put(head)
 	q.putAddr(unix.RTA_DST, dst)
 	if src.IsValid() {
 		q.putAddr(unix.RTA_SRC, src)

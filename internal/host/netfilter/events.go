@@ -23,31 +23,28 @@ type subscription struct {
 // that to nftables. It runs in the namespace.
 func (w *Watcher) subscribe() (err error) {
 	w.mu.Lock()
-	nft, route := w.nftEvents, w.routeEvents
+	nft, tc := w.nftEvents, w.tcEvents
 	w.mu.Unlock()
-	if route == nil { // without it, tc and the routing rules are polled
-		route, _ = w.listen(unix.NETLINK_ROUTE, w.routeEvent, unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_RULE, unix.RTNLGRP_IPV6_RULE)
+	if tc == nil { // without it, tc is polled
+		tc, _ = w.listen(unix.NETLINK_ROUTE, unix.RTNLGRP_TC, w.tcEvent)
 	}
 	if nft == nil {
-		nft, err = w.listen(unix.NETLINK_NETFILTER, func([]byte) { w.nftablesChanged() }, unix.NFNLGRP_NFTABLES)
+		nft, err = w.listen(unix.NETLINK_NETFILTER, unix.NFNLGRP_NFTABLES, func([]byte) { w.nftablesChanged() })
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.nftEvents, w.routeEvents = nft, route
+	w.nftEvents, w.tcEvents = nft, tc
 	return err
 }
 
 // listen has handle called, under w.mu, with the start of each event, or with
 // nil where events were lost.
-func (w *Watcher) listen(protocol int, handle func([]byte), groups ...int) (*subscription, error) {
+func (w *Watcher) listen(protocol, group int, handle func([]byte)) (*subscription, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
-	address := unix.SockaddrNetlink{Family: unix.AF_NETLINK}
-	for _, g := range groups {
-		address.Groups |= 1 << (g - 1)
-	}
+	address := unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: 1 << (group - 1)}
 	if err := unix.Bind(fd, &address); err != nil {
 		_ = unix.Close(fd)
 		return nil, os.NewSyscallError("subscribe", err)
@@ -77,29 +74,24 @@ func (w *Watcher) takeEvent(fd int, handle func([]byte)) bool {
 	return true
 }
 
-func (w *Watcher) routeEvent(event []byte) {
-	const typeAt, indexAt = 4, unix.SizeofNlMsghdr + 4 // in nlmsghdr, and in the tcmsg after it
-	if len(event) < indexAt+4 {
-		w.routingRulesChanged()
-		w.tcChanged(everyLink)
-		return
+func (w *Watcher) tcEvent(event []byte) {
+	const indexAt = unix.SizeofNlMsghdr + 4 // in struct tcmsg
+	index := everyLink
+	if len(event) >= indexAt+4 {
+		index = int(int32(binary.NativeEndian.Uint32(event[indexAt:])))
 	}
-	switch binary.NativeEndian.Uint16(event[typeAt:]) {
-	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
-		w.routingRulesChanged()
-	default:
-		w.tcChanged(int(int32(binary.NativeEndian.Uint32(event[indexAt:]))))
-	}
+	w.tcChanged(index)
 }
 
 func (w *Watcher) subscriptions() [2]*subscription {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return [...]*subscription{w.nftEvents, w.routeEvents}
+	return [...]*subscription{w.nftEvents, w.tcEvents}
 }
 
 // Sync takes in every change that the kernel has announced so far. It never waits.
 func (w *Watcher) Sync() {
+	w.host.Sync() // for the routing rules
 	for _, s := range w.subscriptions() {
 		if s != nil {
 			_ = s.raw.Control(s.drain)

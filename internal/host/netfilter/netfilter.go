@@ -3,7 +3,7 @@
 // Package netfilter finds out what would judge or shape a socket's datagrams in
 // one network namespace: a ruleset, conntrack, and tc. It never interprets a rule.
 //
-// nftables, tc and routing rules announce their changes. Legacy tables and BPF
+// nftables and tc announce their changes. Legacy tables and BPF
 // programs do not, and are polled. Where a reading fails, as it does once the
 // process has dropped CAP_NET_ADMIN, the last one stands until an event outdates it.
 package netfilter
@@ -44,7 +44,7 @@ type Watcher struct {
 	refs   int           // guarded by watchers
 	loaded chan struct{} // closed after the first reading
 	stop   chan struct{}
-	state  atomic.Pointer[State]
+	state  atomic.Pointer[published]
 
 	// Each of these wakes one of the two goroutines that read. Only tc's always
 	// waits for the RTNL lock.
@@ -54,11 +54,11 @@ type Watcher struct {
 	cgroup    cgroup
 	conntrack tracker
 
-	mu                     sync.Mutex // guards the rest, and is never held while the kernel may wait
-	facts                  facts
-	links                  map[*host.Life]*linkShaping
-	nftEvents, routeEvents *subscription // nil while the kernel refuses them
-	eventBuf               [64]byte
+	mu                  sync.Mutex // guards the rest, and is never held while the kernel may wait
+	facts               facts
+	links               map[*host.Life]*linkShaping
+	nftEvents, tcEvents *subscription // nil while the kernel refuses them
+	eventBuf            [64]byte
 }
 
 var watchers = struct {
@@ -111,7 +111,12 @@ func (w *Watcher) Close() {
 }
 
 // State never waits.
-func (w *Watcher) State() State { return *w.state.Load() }
+func (w *Watcher) State() State {
+	p := w.state.Load()
+	s := p.State
+	s.Reroutes = s.Reroutes || p.marks && w.host.Rules().ByMarkOrTOS
+	return s
+}
 
 func (w *Watcher) run() {
 	var tc sync.WaitGroup

@@ -6,13 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/google/nftables"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 // finding is what one kind of ruleset amounts to. The zero value is none.
@@ -44,10 +40,6 @@ type facts struct {
 	blind                 string
 
 	nftCurrent bool // no event has come since nft was read
-
-	ruleEvents   uint64 // counts the changes of routing rules
-	ignoresMarks bool   // no routing rule selects by mark or TOS
-	rulesCurrent bool
 }
 
 // all merges the findings. One that is sure gives the name.
@@ -57,14 +49,22 @@ func (f *facts) all() (sum finding) {
 			sum.what, sum.unsure = one.what, one.unsure
 		}
 		sum.ipv4, sum.ipv6 = sum.ipv4 || one.ipv4, sum.ipv6 || one.ipv6
-		sum.nat, sum.marks, sum.redirects = sum.nat || one.nat, sum.marks || one.marks, sum.redirects || one.redirects
+		sum.nat = sum.nat || one.nat
+		sum.marks = sum.marks || one.marks
+		sum.redirects = sum.redirects || one.redirects
 	}
 	return sum
 }
 
-func (f *facts) state() State {
+// published is a State, but for what the routing rules add to it.
+type published struct {
+	State
+	marks bool // see finding
+}
+
+func (f *facts) state() published {
 	all := f.all()
-	s := State{Ruleset: all.what, Generation: f.generation, Reroutes: all.redirects || all.marks && !f.ignoresMarks}
+	s := published{State{Ruleset: all.what, Generation: f.generation, Reroutes: all.redirects}, all.marks}
 	if all.ipv4 || all.ipv6 {
 		s.Blind = f.blind
 	}
@@ -99,9 +99,6 @@ func (w *Watcher) readRuleset() {
 		w.legacy.open()
 		w.rereadLegacy()
 		w.readPrograms()
-		if w.findings().marks {
-			w.readRoutingRules()
-		}
 		return nil
 	})
 	if err != nil {
@@ -172,49 +169,4 @@ func (w *Watcher) nftablesChanged() {
 	f.nft, f.nftCurrent = assumed(cmp.Or(f.nft.what, "nftables rules that are being changed")), false
 	w.publish()
 	wake(w.wakeRuleset)
-}
-
-// routingRulesChanged needs w.mu.
-func (w *Watcher) routingRulesChanged() {
-	w.facts.ruleEvents++
-	w.facts.ignoresMarks, w.facts.rulesCurrent = false, false
-	w.publish()
-	wake(w.wakeRuleset)
-}
-
-func (w *Watcher) readRoutingRules() {
-	w.mu.Lock()
-	current, events := w.facts.rulesCurrent, w.facts.ruleEvents
-	w.mu.Unlock()
-	if current {
-		return
-	}
-	rules, err := dump(unix.RTM_GETRULE, &nl.RtMsg{})
-	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) { // built without policy routing
-		err = nil
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.facts.ruleEvents == events {
-		w.facts.ignoresMarks = err == nil && !slices.ContainsFunc(rules, selectsByMarkOrTOS)
-		w.facts.rulesCurrent = err == nil && w.routeEvents != nil
-	}
-}
-
-func selectsByMarkOrTOS(rule []byte) bool {
-	const fraDSCP = 25
-	attrs, err := nl.ParseRouteAttrAsMap(rule[unix.SizeofRtMsg:])
-	_, mark := attrs[unix.FRA_FWMARK]
-	_, mask := attrs[unix.FRA_FWMASK] // alone for "fwmark 0/0xff"
-	_, dscp := attrs[fraDSCP]
-	return err != nil || mark || mask || dscp || nl.DeserializeRtMsg(rule).Tos != 0
-}
-
-// dump lists one of rtnetlink's tables, in the calling thread's namespace.
-func dump(kind int, header nl.NetlinkRequestData) ([][]byte, error) {
-	return host.Whole(func() ([][]byte, error) {
-		req := nl.NewNetlinkRequest(kind, unix.NLM_F_DUMP)
-		req.AddData(header)
-		return req.Execute(unix.NETLINK_ROUTE, 0)
-	})
 }

@@ -101,8 +101,9 @@ func (w *Watcher) readLink(s *linkShaping, poll bool) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	w.mu.Lock()
-	classic, tcx, events := s.classic, s.tcx, s.events
-	outdated := !s.current || w.routeEvents == nil
+	classic, tcx := s.classic, s.tcx
+	events := s.events
+	outdated := !s.current || w.tcEvents == nil
 	w.mu.Unlock()
 	if !outdated && !poll {
 		return
@@ -127,7 +128,9 @@ func (w *Watcher) readLink(s *linkShaping, poll bool) {
 	if s.read && (classic != s.classic || tcx != s.tcx) {
 		w.notify()
 	}
-	s.classic, s.tcx, s.read, s.current = classic, tcx, true, !failed && s.events == events
+	s.classic, s.tcx = classic, tcx
+	s.read = true
+	s.current = !failed && s.events == events
 }
 
 // qdiscsAndFilters names what shapes or filters on an interface, or returns "".
@@ -173,4 +176,13 @@ func limitsRate(options []byte) bool {
 	attrs, _ := nl.ParseRouteAttrAsMap(options)
 	rate := attrs[nl.TCA_FQ_FLOW_MAX_RATE].Value
 	return len(rate) == 4 && binary.NativeEndian.Uint32(rate) != math.MaxUint32
+}
+
+// dump lists one of rtnetlink's tables, in the calling thread's namespace.
+func dump(kind int, header nl.NetlinkRequestData) ([][]byte, error) {
+	return host.Whole(func() ([][]byte, error) {
+		req := nl.NewNetlinkRequest(kind, unix.NLM_F_DUMP)
+		req.AddData(header)
+		return req.Execute(unix.NETLINK_ROUTE, 0)
+	})
 }
