@@ -28,11 +28,7 @@ const (
 // Features returns the XDP features that an interface advertises. It returns nil
 // if it cannot tell: kernels before 6.3 lack the netdev family.
 func Features(ifindex int) []string {
-	family := ask(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated("netdev")), unix.CTRL_ATTR_FAMILY_ID)
-	if len(family) != 2 {
-		return nil
-	}
-	value := ask(binary.NativeEndian.Uint16(family), netdevGet, nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))), netdevFeatures)
+	value := askFamily("netdev", netdevGet, nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))), netdevFeatures)
 	if len(value) != 8 {
 		return nil
 	}
@@ -47,6 +43,28 @@ func Features(ifindex int) []string {
 	return names
 }
 
+// activeOffloads returns the kernel's names of what `ethtool -k` shows as on.
+func activeOffloads(ifindex int) (names []string) {
+	header := nl.NewRtAttr(unix.ETHTOOL_A_FEATURES_HEADER|unix.NLA_F_NESTED, nil)
+	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_INDEX, nl.Uint32Attr(uint32(ifindex)))
+	active := askFamily(unix.ETHTOOL_GENL_NAME, unix.ETHTOOL_MSG_FEATURES_GET, header, unix.ETHTOOL_A_FEATURES_ACTIVE)
+	// This bit set has no mask, so it lists only the bits that are set.
+	bits, _ := nl.ParseRouteAttr(attribute(active, unix.ETHTOOL_A_BITSET_BITS))
+	for _, bit := range bits {
+		names = append(names, unix.ByteSliceToString(attribute(bit.Value, unix.ETHTOOL_A_BITSET_BIT_NAME)))
+	}
+	return names
+}
+
+// askFamily is ask for a family that is known by its name.
+func askFamily(name string, command uint8, argument *nl.RtAttr, want uint16) []byte {
+	id := ask(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated(name)), unix.CTRL_ATTR_FAMILY_ID)
+	if len(id) != 2 {
+		return nil
+	}
+	return ask(binary.NativeEndian.Uint16(id), command, argument, want)
+}
+
 // ask returns one attribute of the answer to a generic netlink command, or nil. It
 // writes the header itself, as nl.Genlmsg reads two bytes past its end.
 func ask(family uint16, command uint8, argument *nl.RtAttr, want uint16) []byte {
@@ -57,6 +75,16 @@ func ask(family uint16, command uint8, argument *nl.RtAttr, want uint16) []byte 
 	if err != nil || len(msgs) != 1 {
 		return nil
 	}
-	attrs, _ := nl.ParseRouteAttrAsMap(msgs[0][nl.SizeofGenlmsg:])
-	return attrs[want].Value
+	return attribute(msgs[0][nl.SizeofGenlmsg:], want)
+}
+
+// attribute returns the value of one of the netlink attributes in b, or nil.
+func attribute(b []byte, want uint16) []byte {
+	attrs, _ := nl.ParseRouteAttr(b)
+	for _, a := range attrs {
+		if a.Attr.Type&^unix.NLA_F_NESTED == want {
+			return a.Value
+		}
+	}
+	return nil
 }

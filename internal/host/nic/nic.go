@@ -2,12 +2,6 @@
 // namespace, what it is and offers. Each question may wait for the RTNL lock.
 package nic
 
-import (
-	"sync"
-
-	"github.com/safchain/ethtool"
-)
-
 // Driver is what ethtool says of an interface.
 type Driver struct {
 	Name          string
@@ -21,38 +15,21 @@ type Driver struct {
 // Inspect describes the driver of the named interface. One that won't say has one queue.
 func Inspect(name string) Driver {
 	d := Driver{RX: 1, TX: 1, MaxRX: 1, MaxTX: 1}
-	tool, err := ethtool.NewEthtool()
+	tool, err := openEthtool(name)
 	if err != nil {
 		return d
 	}
-	defer tool.Close()
-	onFixedStack(func() {
-		d.Name, _ = tool.DriverName(name)
-		if c, err := tool.GetChannels(name); err == nil {
-			d.RX, d.TX = max(int(c.RxCount+c.CombinedCount), 1), max(int(c.TxCount+c.CombinedCount), 1)
-			d.MaxRX = max(d.RX, int(c.MaxRx+c.MaxCombined))
-			d.MaxTX, d.Combined = max(d.TX, int(c.MaxTx+c.MaxCombined)), c.CombinedCount > 0
-		}
-		if ring, err := tool.GetRing(name); err == nil {
-			d.RxRing = int(ring.RxPending)
-		}
-	})
+	defer tool.close()
+	d.Name, _ = tool.driver()
+	if c, err := tool.channels(); err == nil {
+		d.RX = max(int(c.rx+c.combined), 1)
+		d.TX = max(int(c.tx+c.combined), 1)
+		d.MaxRX = max(d.RX, int(c.maxRX+c.maxCombined))
+		d.MaxTX = max(d.TX, int(c.maxTX+c.maxCombined))
+		d.Combined = c.combined > 0
+	}
+	if r, err := tool.rings(); err == nil {
+		d.RxRing = int(r.rx)
+	}
 	return d
 }
-
-// onFixedStack runs fn where the runtime has no cause to move the stack. Package
-// ethtool hands the kernel addresses of stack variables as integers, which a move
-// would leave behind. A new goroutine with this frame has a stack of 128 KiB: too
-// full to be shrunk, and with room for all that fn needs.
-func onFixedStack(fn func()) {
-	var done sync.WaitGroup
-	done.Go(func() {
-		var ballast [72 << 10]byte
-		fn()
-		touch(&ballast)
-	})
-	done.Wait()
-}
-
-//go:noinline
-func touch(*[72 << 10]byte) {}

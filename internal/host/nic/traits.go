@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 )
 
@@ -41,22 +40,22 @@ func Describe(name string, index int) Traits {
 			}
 			return No
 		}
-		t.Native, t.ZeroCopy, t.MultiBuffer = has(FeatureRedirect), has(FeatureZeroCopy), has(FeatureMultiBuffer)
+		t.Native = has(FeatureRedirect)
+		t.ZeroCopy = has(FeatureZeroCopy)
+		t.MultiBuffer = has(FeatureMultiBuffer)
 	}
 	if t.Name == HyperV {
 		t.VF = Lower(index)
 	}
-	tool, err := ethtool.NewEthtool()
+	offloads := activeOffloads(index)
+	t.LRO = slices.Contains(offloads, "rx-lro")
+	t.HardwareGRO = slices.Contains(offloads, "rx-gro-hw")
+	tool, err := openEthtool(name)
 	if err != nil {
 		return t
 	}
-	defer tool.Close()
-	var bus string
-	onFixedStack(func() {
-		bus, _ = tool.BusInfo(name)
-		offloads, _ := tool.Features(name)
-		t.LRO, t.HardwareGRO = offloads["rx-lro"], offloads["rx-gro-hw"]
-	})
+	defer tool.close()
+	_, bus := tool.driver()
 	// By its bus address, since /sys/class/net may show another namespace.
 	if text, err := os.ReadFile("/sys/bus/pci/devices/" + bus + "/numa_node"); err == nil {
 		if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
