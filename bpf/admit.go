@@ -24,34 +24,35 @@ type admission struct{ Renew, Until, Epoch uint64 }
 // of the flow's datagrams every 250 ms, so that it can be judged again; after until
 // it gets all. Admitting a flow again replaces its times.
 //
-// The table holds 65,536 flows, and then forgets the least recently used. The first
-// call makes it, and waits for the kernel.
+// The table holds 65,536 flows, and then forgets about the least recently used: each
+// CPU keeps its last admissions apart. The first call makes the table, and waits for
+// the kernel.
 func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew, until time.Duration) error {
 	local, peer = packet.Bare(local), packet.Bare(peer)
 	now, err := bpfclock.Now()
 	if err != nil {
 		return fmt.Errorf("admit flow: %w", err)
 	}
-	return p.under(&p.flowsMu, "admit flow", func() error {
-		if !local.IsValid() || !peer.IsValid() || local.Addr().Is4() != peer.Addr().Is4() || vlan > maxVLAN {
-			return fmt.Errorf("%v to %v on VLAN %d is no flow: %w", peer, local, vlan, unix.EINVAL)
-		}
-		if err := p.checkBase(base); err != nil {
-			return err
-		}
-		// The epoch is read first, so that a Revoke during this call wins.
-		epoch, err := p.openEpoch(base)
-		if err == nil {
-			err = p.makeFlows()
-		}
-		if err != nil {
-			return err
-		}
-		a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0)), Epoch: epoch}
-		key := flowKey(local, peer, vlan)
-		key.Base = uint32(base)
-		return p.flows.Put(&key, &a)
+	if !local.IsValid() || !peer.IsValid() || local.Addr().Is4() != peer.Addr().Is4() || vlan > maxVLAN {
+		return fmt.Errorf("admit flow: %v to %v on VLAN %d is no flow: %w", peer, local, vlan, unix.EINVAL)
+	}
+	// The epoch is read first, so that a Revoke during this call wins.
+	a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0))}
+	var hasTable bool
+	err = p.under(&p.mu, "admit flow", func() (err error) {
+		hasTable = p.flows != nil
+		a.Epoch, err = p.openEpoch(base)
+		return err
 	})
+	if err == nil && !hasTable {
+		err = p.under(&p.slowMu, "admit flow", p.makeFlows)
+	}
+	if err != nil {
+		return err
+	}
+	key := flowKey(local, peer, vlan)
+	key.Base = uint32(base)
+	return p.under(&p.mu, "admit flow", func() error { return p.flows.Put(&key, &a) })
 }
 
 // Revoke ends all admissions of base at once. So does the removal of its last rule.
@@ -79,8 +80,9 @@ func (p *Program) revoke(base int) error {
 // openEpoch returns the epoch for a new admission. A pinned map may still hold an
 // earlier owner's.
 func (p *Program) openEpoch(base int) (epoch uint64, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	if err := p.checkBase(base); err != nil {
+		return 0, err
+	}
 	b := p.base(base)
 	if !b.admitted {
 		err = p.objs.Epochs.Put(uint32(base), b.epoch)
@@ -96,6 +98,7 @@ func (p *Program) checkBase(base int) error {
 	return nil
 }
 
+// makeFlows needs slowMu.
 func (p *Program) makeFlows() error {
 	if p.flows != nil {
 		return nil
@@ -110,6 +113,8 @@ func (p *Program) makeFlows() error {
 	if err := p.objs.Flows.Put(uint32(0), table); err != nil {
 		return errors.Join(err, table.Close())
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.flows = table
 	return nil
 }

@@ -3,6 +3,7 @@ package bpf
 import (
 	"errors"
 	"net/netip"
+	"runtime"
 	"testing"
 	"time"
 
@@ -59,7 +60,24 @@ func TestRenewalPassesOneDatagramAtATime(t *testing.T) {
 	}
 }
 
+// stayOnOneCPU binds the test to a thread that ends with it, and that to one CPU.
+func stayOnOneCPU(t *testing.T) {
+	t.Helper()
+	runtime.LockOSThread()
+	var allowed, one unix.CPUSet
+	nettest.Check(t, unix.SchedGetaffinity(0, &allowed))
+	cpu := 0
+	for !allowed.IsSet(cpu) {
+		cpu++
+	}
+	one.Set(cpu)
+	nettest.Check(t, unix.SchedSetaffinity(0, &one))
+}
+
 func TestTableOfFlowsEvicts(t *testing.T) {
+	// An LRU map keeps a CPU's last 128 entries on a list of that CPU, where no other
+	// evicts them. The oldest flow would survive there if the test moved on early.
+	stayOnOneCPU(t)
 	p, peer := loaded(t, gated(local6, 0)), peer6
 	for range maxFlows + 2000 {
 		peer = netip.AddrPortFrom(peer.Addr().Next(), peer.Port())

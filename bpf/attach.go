@@ -23,7 +23,8 @@ func (p *Program) Attach(ifindex int, generic bool) error {
 			opts.Flags = link.XDPGenericMode
 		}
 		return p.inSomeForm(func(prog *ebpf.Program) (err error) {
-			if opts.Program = prog; p.folder != nil {
+			opts.Program = prog
+			if p.folder != nil {
 				return p.folder.Attach(opts, p.contents(prog))
 			}
 			p.link, err = link.AttachXDP(opts)

@@ -20,7 +20,8 @@ func (p *Program) SetGroupSources(local netip.AddrPort, vlan uint16, sources []n
 		}
 		want := make(map[netip.Addr]bool, len(sources))
 		for _, a := range sources {
-			if a = a.Unmap().WithZone(""); a.BitLen() != local.Addr().BitLen() {
+			a = a.Unmap().WithZone("")
+			if a.BitLen() != local.Addr().BitLen() {
 				return fmt.Errorf("%v is not of the group's family: %w", a, unix.EINVAL)
 			}
 			want[a] = true

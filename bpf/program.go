@@ -26,32 +26,27 @@ import (
 
 // Program is the steering program of one interface, with its maps. It is safe
 // for concurrent use.
-//
-// Its locks come in the order flowsMu, sourcesMu, mu, generationMu. closed is written
-// under the first three.
 type Program struct {
-	mu     sync.Mutex
-	objs   steerObjects // without the program itself, if that was found pinned
-	link   link.Link    // nil with a folder, which then holds the attachment
-	folder *pin.Folder
+	// slowMu is held for work that takes long, so that mu need not be: writing a set of
+	// sources, and making the table of flows. It is taken before mu.
+	slowMu  sync.Mutex
+	sources map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
+
+	mu         sync.Mutex   // guards the rest
+	objs       steerObjects // without the program itself, if that was found pinned
+	link       link.Link    // nil with a folder, which then holds the attachment
+	folder     *pin.Folder
+	generation uint64 // of the program's cache
+
+	// These are written under both locks, so either is enough to read them.
 	closed bool
+	flows  *ebpf.Map // nil until the first admission
 
 	// These mirror the kernel's maps.
 	rules  map[netip.AddrPort]map[uint16]binding // by local address, then VLAN
 	locals map[uint16]map[netip.Addr]bool        // by VLAN
 	groups map[steerRuleKey]map[netip.Addr]bool  // the sources of each
 	bases  map[int]*base
-
-	// A large set of sources takes long to write, so it has a lock of its own.
-	sourcesMu sync.Mutex
-	sources   map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
-
-	// Making the table of flows takes long too.
-	flowsMu sync.Mutex
-	flows   *ebpf.Map // nil until the first admission
-
-	generationMu sync.Mutex
-	generation   uint64
 }
 
 // base is what the rules with one Base have in common.
@@ -129,10 +124,17 @@ func (m *steerMaps) all() map[string]*ebpf.Map {
 	return all
 }
 
-// spareDescriptors checks that there are enough for loading. The loader takes a
-// lack of them for a kernel that lacks a feature, and remembers that.
+// loadDescriptors covers the maps, the program, and the loader's short-lived ones.
+const loadDescriptors = 24
+
+// spareDescriptors returns EMFILE if loading would run out of descriptors.
+//
+// cilium/ebpf 0.22 must not be the one to find that out. Every call that makes a map or
+// a program probes the kernel, and two probes take any error for a missing feature, for
+// the rest of the process: objects then get no names, which Inspect needs, and EMFILE is
+// reported as "prealloc maps not supported".
 func spareDescriptors() error {
-	for range 24 {
+	for range loadDescriptors {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 		if err != nil {
 			return err
@@ -185,10 +187,8 @@ func (p *Program) Unregister(index int) error {
 // Close detaches and unloads the program. A pinned one stays, without rules. Other
 // methods then fail with [os.ErrClosed].
 func (p *Program) Close() error {
-	p.flowsMu.Lock()
-	defer p.flowsMu.Unlock()
-	p.sourcesMu.Lock()
-	defer p.sourcesMu.Unlock()
+	p.slowMu.Lock()
+	defer p.slowMu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -203,21 +203,18 @@ func (p *Program) Close() error {
 	return errors.Join(err, p.flows.Close(), p.objs.Close())
 }
 
-// locked runs fn on the open program, and names op in its error.
-func (p *Program) locked(op string, fn func() error) error { return p.changing(&p.mu, op, fn) }
-
-// changing is under for a change of what the program may have cached.
-func (p *Program) changing(mu *sync.Mutex, op string, fn func() error) error {
-	return p.under(mu, op, func() error { return errors.Join(fn(), p.emptyCache()) })
+// locked runs fn under mu, for a change of what the program may have cached.
+func (p *Program) locked(op string, fn func() error) error {
+	return p.under(&p.mu, op, func() error { return errors.Join(fn(), p.emptyCache()) })
 }
 
+// emptyCache needs mu.
 func (p *Program) emptyCache() error {
-	p.generationMu.Lock()
-	defer p.generationMu.Unlock()
 	p.generation++
 	return p.objs.Generation.Put(uint32(0), p.generation)
 }
 
+// under runs fn on the open program with one of its locks, and names op in the error.
 func (p *Program) under(mu *sync.Mutex, op string, fn func() error) error {
 	mu.Lock()
 	defer mu.Unlock()

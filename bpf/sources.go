@@ -30,29 +30,36 @@ var passAll = map[netip.Prefix]bool{
 // If all VLANs together would have over MaxSources prefixes, the kernel gets all of
 // this VLAN's frames until a set fits. That is no error.
 func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	return p.changing(&p.sourcesMu, "set sources", func() error {
-		if vlan > maxVLAN {
-			return fmt.Errorf("VLAN %d: %w", vlan, unix.EINVAL)
-		}
-		for prefix := range verdicts {
-			if !prefix.IsValid() || prefix != prefix.Masked() {
-				return fmt.Errorf("%v is not a masked prefix: %w", prefix, unix.EINVAL)
-			}
-		}
-		total := len(verdicts)
-		for other, set := range p.sources {
-			if other != vlan {
-				total += len(set)
-			}
-		}
-		if total > MaxSources && len(verdicts) > 0 {
-			verdicts = passAll
-		}
-		if err := p.replaceSources(vlan, verdicts); err != nil {
-			return errors.Join(err, p.replaceSources(vlan, passAll))
-		}
-		return nil
+	return p.under(&p.slowMu, "set sources", func() error {
+		err := p.setSources(vlan, verdicts)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return errors.Join(err, p.emptyCache())
 	})
+}
+
+func (p *Program) setSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
+	if vlan > maxVLAN {
+		return fmt.Errorf("VLAN %d: %w", vlan, unix.EINVAL)
+	}
+	for prefix := range verdicts {
+		if !prefix.IsValid() || prefix != prefix.Masked() {
+			return fmt.Errorf("%v is not a masked prefix: %w", prefix, unix.EINVAL)
+		}
+	}
+	total := len(verdicts)
+	for other, set := range p.sources {
+		if other != vlan {
+			total += len(set)
+		}
+	}
+	if total > MaxSources && len(verdicts) > 0 {
+		verdicts = passAll
+	}
+	if err := p.replaceSources(vlan, verdicts); err != nil {
+		return errors.Join(err, p.replaceSources(vlan, passAll))
+	}
+	return nil
 }
 
 func (p *Program) replaceSources(vlan uint16, want map[netip.Prefix]bool) error {
