@@ -20,14 +20,16 @@ func (p *sharedPort) wanted() map[ruleKey][]member {
 			for _, m := range s.members {
 				for _, r := range m.rules {
 					key := ruleKey{m.lease.device, r.VLAN, r.Local, r.Peer}
-					want[key], links[ruleKey{device: key.device, vlan: key.vlan}] = append(want[key], m), true
+					want[key] = append(want[key], m)
+					links[ruleKey{device: key.device, vlan: key.vlan}] = true
 				}
 			}
 		}
 	}
 	for key, members := range want {
 		// As in the kernel, IPv4 sockets come before dual-stack ones.
-		if is4 := func(m member) bool { return m.socket.bound.Addr().Is4() }; slices.ContainsFunc(members, is4) {
+		is4 := func(m member) bool { return m.socket.bound.Addr().Is4() }
+		if slices.ContainsFunc(members, is4) {
 			members = slices.DeleteFunc(members, func(m member) bool { return !is4(m) })
 			want[key] = members
 		}
@@ -49,33 +51,25 @@ func (p *sharedPort) wanted() map[ruleKey][]member {
 // reconcile makes the programs, and the kernel's choice of a socket, what the
 // port's sockets want.
 func (p *sharedPort) reconcile() (err error) {
-	want := p.wanted()
+	rules := map[ruleKey]bpf.Rule{}
 	dealt := map[netip.AddrPort][][]member{}
-	for key, members := range want {
+	for key, members := range p.wanted() {
 		rule := bpf.Rule{Local: key.local, Peer: key.peer, VLAN: key.vlan, MaxFrame: 1}
 		if len(members) > 0 {
 			var failure error
-			if rule, failure = deal(key, members); failure != nil {
+			rule, failure = deal(key, members)
+			if failure != nil {
 				err, rule.Queues = failure, 0
 			}
 		}
-		if rule.Shared = true; p.installed[key] != rule {
-			failure := key.device.program.Steer(rule)
-			if err = cmp.Or(err, failure); failure == nil {
-				p.installed[key] = rule
-			}
-		}
+		rule.Shared = true
+		rules[key] = rule
 		if len(members) > 1 && key.local.Addr().Is4() == members[0].socket.bound.Addr().Is4() && !key.peer.IsValid() {
 			bound := members[0].socket.bound
 			dealt[bound] = append(dealt[bound], members)
 		}
 	}
-	for key, rule := range p.installed {
-		if _, ok := want[key]; !ok {
-			_ = key.device.program.Remove(rule)
-			delete(p.installed, key)
-		}
-	}
+	err = cmp.Or(err, p.claims.replace(rules))
 	for bound, group := range p.groups {
 		if program := chooser(group, dealt[bound]); !slices.Equal(program, p.choices[bound]) {
 			p.choices[bound] = program
@@ -91,7 +85,9 @@ func deal(key ruleKey, members []member) (bpf.Rule, error) {
 	rule := first.rules[slices.IndexFunc(first.rules, func(r bpf.Rule) bool { return r.Local == key.local })]
 	for _, m := range members {
 		other := m.rules[0]
-		rule.Queues, rule.Gated, rule.Stamp = min(rule.Queues, other.Queues), rule.Gated || other.Gated, rule.Stamp || other.Stamp
+		rule.Queues = min(rule.Queues, other.Queues)
+		rule.Gated = rule.Gated || other.Gated
+		rule.Stamp = rule.Stamp || other.Stamp
 	}
 	for i, m := range members {
 		m.lease.steeredAt.Store(int32(rule.Base))
@@ -118,11 +114,17 @@ func deal(key ruleKey, members []member) (bpf.Rule, error) {
 // it. dealt has the members on each interface.
 func chooser(group []*SharedSocket, dealt [][]member) (program []unix.SockFilter) {
 	const (
-		load, equal, give    = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, unix.BPF_RET | unix.BPF_K
-		alu                  = unix.BPF_ALU
-		ancillary            = 1<<32 - 0x1000 // SKF_AD_OFF
-		ifindex, queue, hash = ancillary + 8, ancillary + 24, ancillary + 32
-		byHash               = 1<<32 - 1 // out of range
+		load  = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS
+		equal = unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
+		give  = unix.BPF_RET | unix.BPF_K
+		alu   = unix.BPF_ALU
+
+		ancillary = 1<<32 - 0x1000 // SKF_AD_OFF
+		ifindex   = ancillary + 8
+		queue     = ancillary + 24
+		hash      = ancillary + 32
+
+		byHash = 1<<32 - 1 // no socket's number, so the kernel chooses
 	)
 	slices.SortFunc(dealt, func(a, b []member) int { return a[0].lease.TX.Interface - b[0].lease.TX.Interface })
 	for _, members := range dealt {

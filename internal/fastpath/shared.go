@@ -20,7 +20,7 @@ type SharedSocket struct {
 	key    portKey
 	sharer Sharer
 
-	// sharedPorts guards the rest.
+	// steered guards the rest.
 	bound, local, peer netip.AddrPort // bound names its group, and is zero without one
 	members            []member
 }
@@ -40,21 +40,10 @@ type portKey struct {
 
 type sharedPort struct {
 	// groups has the sockets of each bound address, in the kernel's order.
-	groups    map[netip.AddrPort][]*SharedSocket
-	installed map[ruleKey]bpf.Rule
-	choices   map[netip.AddrPort][]unix.SockFilter
+	groups  map[netip.AddrPort][]*SharedSocket
+	claims  claims
+	choices map[netip.AddrPort][]unix.SockFilter
 }
-
-type ruleKey struct {
-	device      *device
-	vlan        uint16
-	local, peer netip.AddrPort
-}
-
-var sharedPorts = struct {
-	sync.Mutex
-	open map[portKey]*sharedPort
-}{open: map[portKey]*sharedPort{}}
 
 // bindOrder keeps the binds and closes on one port from overlapping, as the kernel
 // numbers the sockets of a group by their order. A close can wait for the kernel, so
@@ -85,13 +74,13 @@ func Share(sharer Sharer) (*SharedSocket, error) {
 	if err != nil {
 		return nil, err
 	}
-	sharedPorts.Lock()
-	defer sharedPorts.Unlock()
+	steered.Lock()
+	defer steered.Unlock()
 	s := &SharedSocket{key: portKey{sharer.Host, bound.Port()}, sharer: sharer, bound: bound, local: bound}
-	p := sharedPorts.open[s.key]
+	p := steered.ports[s.key]
 	if p == nil {
-		p = &sharedPort{groups: map[netip.AddrPort][]*SharedSocket{}, installed: map[ruleKey]bpf.Rule{}, choices: map[netip.AddrPort][]unix.SockFilter{}}
-		sharedPorts.open[s.key] = p
+		p = &sharedPort{groups: map[netip.AddrPort][]*SharedSocket{}, choices: map[netip.AddrPort][]unix.SockFilter{}}
+		steered.ports[s.key] = p
 	}
 	if sharer.Listens && slices.ContainsFunc(p.groups[bound], func(other *SharedSocket) bool {
 		return other.sharer.Listens && !other.peer.IsValid() && other.sharer.Obeys != sharer.Obeys
@@ -105,9 +94,9 @@ func Share(sharer Sharer) (*SharedSocket, error) {
 
 // Connected follows a connect.
 func (s *SharedSocket) Connected(local, peer netip.AddrPort) {
-	sharedPorts.Lock()
-	defer sharedPorts.Unlock()
-	p := sharedPorts.open[s.key]
+	steered.Lock()
+	defer steered.Unlock()
+	p := steered.ports[s.key]
 	if s.bound.Addr().IsUnspecified() {
 		// Getting an address has taken the socket out of the kernel's group.
 		p.remove(s)
@@ -123,13 +112,14 @@ func (s *SharedSocket) Close(closeSocket func()) {
 	order := &bindOrder[int(s.key.port)%len(bindOrder)]
 	order.Lock()
 	defer order.Unlock()
-	sharedPorts.Lock()
-	p := sharedPorts.open[s.key]
+	steered.Lock()
+	p := steered.ports[s.key]
 	p.remove(s)
-	if _ = p.reconcile(); len(p.groups) == 0 {
-		delete(sharedPorts.open, s.key)
+	_ = p.reconcile()
+	if len(p.groups) == 0 {
+		delete(steered.ports, s.key)
 	}
-	sharedPorts.Unlock()
+	steered.Unlock()
 	closeSocket()
 }
 
@@ -137,7 +127,8 @@ func (s *SharedSocket) Close(closeSocket func()) {
 func (p *sharedPort) remove(s *SharedSocket) {
 	group := p.groups[s.bound]
 	group[slices.Index(group, s)] = group[len(group)-1]
-	if p.groups[s.bound] = group[:len(group)-1]; len(group) == 1 {
+	p.groups[s.bound] = group[:len(group)-1]
+	if len(group) == 1 {
 		delete(p.groups, s.bound)
 		delete(p.choices, s.bound)
 	}
@@ -145,16 +136,17 @@ func (p *sharedPort) remove(s *SharedSocket) {
 
 // steer replaces the rules that the socket wants for one of its leases.
 func (s *SharedSocket) steer(m member) error {
-	sharedPorts.Lock()
-	defer sharedPorts.Unlock()
+	steered.Lock()
+	defer steered.Unlock()
 	i := slices.IndexFunc(s.members, func(old member) bool { return old.lease == m.lease })
 	if i >= 0 {
 		s.members = slices.Delete(s.members, i, i+1)
 	}
-	if m.socket = s; len(m.rules) > 0 {
+	m.socket = s
+	if len(m.rules) > 0 {
 		s.members = append(s.members, m)
 	} else if i < 0 {
 		return nil
 	}
-	return sharedPorts.open[s.key].reconcile()
+	return steered.ports[s.key].reconcile()
 }

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/xdpfab/xdpfab/bpf"
@@ -28,9 +27,12 @@ type Target struct {
 
 // steering is what a lease has put in the program.
 type steering struct {
-	rules   []bpf.Rule
+	claims  claims // empty with a shared socket, whose port makes the claims
 	sources map[netip.AddrPort][]netip.Addr
-	shared  *SharedSocket
+
+	shared *SharedSocket
+	asked  []bpf.Rule // of shared, in the last call
+	failed bool       // that call did, so the next may not be left out
 }
 
 // Steer makes the program send this lease t's traffic and nothing else. What it
@@ -50,7 +52,8 @@ func (l *Lease) Steer(t Target) error {
 		})
 	}
 	s := &l.steering
-	if s.shared = cmp.Or(t.Shared, s.shared); s.shared != nil {
+	s.shared = cmp.Or(t.Shared, s.shared)
+	if s.shared != nil {
 		return l.steerShared(rules, t.Queues)
 	}
 	l.steeredAt.Store(int32(l.base()))
@@ -60,7 +63,7 @@ func (l *Lease) Steer(t Target) error {
 
 func (l *Lease) steerShared(rules []bpf.Rule, queues int) error {
 	s := &l.steering
-	if slices.Equal(rules, s.rules) {
+	if !s.failed && slices.Equal(rules, s.asked) {
 		return nil
 	}
 	m := member{lease: l, rules: rules}
@@ -68,15 +71,15 @@ func (l *Lease) steerShared(rules []bpf.Rule, queues int) error {
 		m.fds = append(m.fds, rx.FD)
 	}
 	err := s.shared.steer(m)
-	if s.rules = rules; err != nil {
-		s.rules = []bpf.Rule{{}} // which equals nothing, so that the next call acts
-	}
+	s.asked = rules
+	s.failed = err != nil
 	l.device.host.Invalidated.Notify() // the others' Info may have changed
 	return err
 }
 
 func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.Addr) (err error) {
-	s, program, vlan := &l.steering, l.device.program, l.filter.link.VLAN
+	s := &l.steering
+	program, vlan := l.device.program, l.filter.link.VLAN
 	for group, list := range sources {
 		if !slices.Equal(list, s.sources[group]) {
 			err = cmp.Or(err, program.SetGroupSources(group, vlan, list))
@@ -85,20 +88,13 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 	if err != nil {
 		rules, sources = nil, nil
 	}
-	s.rules = slices.DeleteFunc(s.rules, func(old bpf.Rule) bool {
-		return !slices.ContainsFunc(rules, func(r bpf.Rule) bool { return r.Local == old.Local }) && l.device.dropRule(old) == nil
-	})
+	want := map[ruleKey]bpf.Rule{}
 	for _, rule := range rules {
-		if slices.Contains(s.rules, rule) {
-			continue
-		}
-		s.rules = slices.DeleteFunc(s.rules, func(old bpf.Rule) bool { return old.Local == rule.Local })
-		if failure := l.device.putRule(rule); failure != nil {
-			err = cmp.Or(err, failure, l.device.dropRule(rule))
-			continue
-		}
-		s.rules = append(s.rules, rule)
+		want[ruleKey{device: l.device, vlan: rule.VLAN, local: rule.Local}] = rule
 	}
+	steered.Lock()
+	err = cmp.Or(err, s.claims.replace(want))
+	steered.Unlock()
 	for group := range s.sources {
 		if sources[group] == nil {
 			_ = program.SetGroupSources(group, vlan, nil)
@@ -106,33 +102,6 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 	}
 	s.sources = maps.Clone(sources)
 	return err
-}
-
-// rivals has the rules for each address, the one in force last. There are two while
-// a process hands a socket from one of its endpoints to another.
-var rivals = struct {
-	sync.Mutex
-	rules map[ruleKey][]bpf.Rule
-}{rules: map[ruleKey][]bpf.Rule{}}
-
-func (d *device) putRule(r bpf.Rule) error { return d.setRule(r, true) }
-
-func (d *device) dropRule(r bpf.Rule) error { return d.setRule(r, false) }
-
-func (d *device) setRule(r bpf.Rule, wanted bool) error {
-	rivals.Lock()
-	defer rivals.Unlock()
-	key := ruleKey{device: d, vlan: r.VLAN, local: r.Local}
-	list := slices.DeleteFunc(rivals.rules[key], func(other bpf.Rule) bool { return other.Base == r.Base })
-	if wanted {
-		list = append(list, r)
-	}
-	if len(list) == 0 {
-		delete(rivals.rules, key)
-		return d.program.Unsteer(r.Local, r.VLAN)
-	}
-	rivals.rules[key] = list
-	return d.program.Steer(list[len(list)-1])
 }
 
 // Queues is how many RX queues are steered to the lease.
