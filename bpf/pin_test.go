@@ -152,3 +152,22 @@ func TestPinnedProgramNeedsNoCapability(t *testing.T) {
 		return errors.Join(p.Register(socketAt, socket), p.Steer(rule(local4, 0)), p.SetSources(0, passAll), p.Close())
 	}))
 }
+
+func TestTheFoldersOwnerGetsEveryPinButAProgramArray(t *testing.T) {
+	const owner = 65534
+	_, dir := nettest.BPFFS(t)
+	p := pinned(t, nettest.Pair(t, testenv.Options{}).A, dir, 1)
+	array, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 1})
+	nettest.Check(t, err)
+	defer array.Close()
+	nettest.Check(t, array.Pin(filepath.Join(pins(t, dir, "")[0], "renamed")))
+	nettest.Check(t, os.Chown(dir, owner, owner))
+	p.folder.Give()
+	for _, path := range pins(t, dir, "*") {
+		var stat unix.Stat_t
+		nettest.Check(t, unix.Stat(path, &stat))
+		if given := stat.Uid == owner; given == (filepath.Base(path) == "renamed") {
+			t.Errorf("%s belongs to %d", path, stat.Uid)
+		}
+	}
+}

@@ -104,7 +104,8 @@ func (f *Folder) lockAndRead() error {
 	if err := unix.Flock(f.fd(), unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return err
 	}
-	if f.locked = f.hasName(); !f.locked { // its last owner has just removed or renamed it
+	f.locked = f.hasName()
+	if !f.locked { // its last owner has just removed or renamed it
 		return unix.EWOULDBLOCK
 	}
 	return f.read()
@@ -138,8 +139,7 @@ func (f *Folder) path(name string) string { return fmt.Sprintf("/proc/self/fd/%d
 func (f *Folder) Map(name string) (*ebpf.Map, error) { return ebpf.LoadPinnedMap(f.path(name), nil) }
 
 // Give hands the folder and our pins to the parent's owner. That is how a service
-// gets what root has pinned for it. Who may not do this keeps them, and is the one
-// to use them.
+// gets what root has pinned for it. A caller that may not change owners keeps them.
 func (f *Folder) Give() {
 	var parent unix.Stat_t
 	if unix.Fstatat(f.fd(), "..", &parent, 0) != nil {
@@ -151,7 +151,7 @@ func (f *Folder) Give() {
 		if err != nil {
 			continue
 		}
-		if !strings.HasPrefix(e.Name(), slotPrefix) && !isProgramArray(fd) {
+		if !mayBeProgramArray(fd) {
 			_ = unix.Fchownat(fd, "", int(parent.Uid), int(parent.Gid), unix.AT_EMPTY_PATH)
 		}
 		_ = unix.Close(fd)
@@ -159,12 +159,18 @@ func (f *Folder) Give() {
 	_ = f.dir.Chown(int(parent.Uid), int(parent.Gid))
 }
 
-// isProgramArray finds the other program's array under any name, as the folder's
-// user can rename its pin.
-func isProgramArray(pin int) bool {
+// mayBeProgramArray looks for the other program's tail-call array by its type, as the
+// folder's user can rename the pin. A pin that does not open counts as one.
+func mayBeProgramArray(pin int) bool {
+	var stat unix.Stat_t
+	if unix.Fstat(pin, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		return false
+	}
 	m, err := ebpf.LoadPinnedMap(fmt.Sprint("/proc/self/fd/", pin), &ebpf.LoadPinOptions{ReadOnly: true})
 	if err != nil {
-		return false
+		// A program opens and is found to be no map. A link cannot be opened read-only.
+		errno, refused := errors.AsType[unix.Errno](err)
+		return refused && errno != unix.EINVAL
 	}
 	defer m.Close()
 	return m.Type() == ebpf.ProgramArray
@@ -195,7 +201,8 @@ func (f *Folder) Close() error {
 }
 
 func (f *Folder) unlock() error {
-	if f.dropHook(); f.dir == nil {
+	f.dropHook()
+	if f.dir == nil {
 		return nil
 	}
 	if f.locked {

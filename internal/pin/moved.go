@@ -82,7 +82,8 @@ func (f *Folder) folderOf(program uint32) string {
 		}
 		if other, err := f.neighbour(e.Name()); err == nil {
 			err = other.readState()
-			if _ = other.dir.Close(); err == nil && other.state.owns(program) {
+			_ = other.dir.Close()
+			if err == nil && other.state.owns(program) {
 				return e.Name()
 			}
 		}
@@ -104,7 +105,7 @@ func (f *Folder) takeOver(name string) error {
 	if _, linked := old.hook.(linkHook); !linked {
 		return nil
 	}
-	// The promise was about the old namespace.
+	// The declaration that there is no IPsec was about the old namespace.
 	if err := old.prune(func(name string) bool { return name != noIPsecName }); err != nil {
 		return err
 	}
@@ -114,6 +115,8 @@ func (f *Folder) takeOver(name string) error {
 	if err := old.rename(f.name); err != nil {
 		return err
 	}
-	f.dir, f.hook, f.state, old.dir, old.hook = old.dir, old.hook, old.state, f.dir, nil
+	f.dir, old.dir = old.dir, f.dir
+	f.hook, old.hook = old.hook, nil
+	f.state = old.state
 	return nil
 }
