@@ -44,7 +44,9 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 	case !entry.Explains(route):
 		t.host.NewException(dst)
 	default:
-		p.shared, p.peers, p.credit = true, block, sampling/2+rand.Int32N(sampling)
+		p.shared = true
+		p.peers = block
+		p.credit = sampling/2 + rand.Int32N(sampling)
 		t.host.Sync() // a rule that came meanwhile must not be taken to apply to all of the block
 	}
 	return true

@@ -124,7 +124,8 @@ func (c *cache) add(p *Path) {
 	p.first, p.last = packet.Bounds(p.peers)
 	if !p.shared {
 		head := c.bucketOf(p)
-		if p.next, *head = *head, p; p.flow {
+		p.next, *head = *head, p
+		if p.flow {
 			c.flows++
 		}
 		return
@@ -152,12 +153,14 @@ func (c *cache) remove(p *Path) {
 	if !p.cached {
 		return
 	}
-	if p.cached = false; !p.shared {
+	p.cached = false
+	if !p.shared {
 		link := c.bucketOf(p)
 		for *link != p {
 			link = &(*link).next
 		}
-		if *link = p.next; p.flow {
+		*link = p.next
+		if p.flow {
 			c.flows--
 		}
 		return
@@ -166,8 +169,10 @@ func (c *cache) remove(p *Path) {
 	b := c.blocks[key]
 	at := b.search(p.first)
 	// A few empty lists stay, so that renewing a path allocates nothing.
-	if *b = slices.Delete(*b, at, at+1); len(*b) == 0 && len(c.blocks) > crowd {
-		if delete(c.blocks, key); key == c.lastKey {
+	*b = slices.Delete(*b, at, at+1)
+	if len(*b) == 0 && len(c.blocks) > crowd {
+		delete(c.blocks, key)
+		if key == c.lastKey {
 			c.last = nil
 		}
 	}

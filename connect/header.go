@@ -18,7 +18,8 @@ func (t *Table) format(p *Path, f packet.Flow) {
 			p.labels.set = 1 << 19
 		}
 	}
-	if addr, port := packet.AddrOf(f.Dst.Addr()), f.Dst.Port(); f.Src.Addr().Is4() {
+	addr, port := packet.AddrOf(f.Dst.Addr()), f.Dst.Port()
+	if f.Src.Addr().Is4() {
 		p.header.Aim4(addr, port)
 	} else {
 		p.header.Aim6(addr, port, p.labels.of(addr, port))

@@ -46,14 +46,16 @@ func (p *Path) Current() bool { return p.settled && p.route.Holds() && p.neighbo
 // Aim makes p the path to another peer, as a Lookup would, if that peer shares it.
 // Otherwise it reports false and changes nothing.
 func (p *Path) Aim(peer netip.AddrPort, local netip.Addr) bool {
-	addr, port, is4 := packet.AddrOf(peer.Addr()), peer.Port(), peer.Addr().Is4()
+	addr, port := packet.AddrOf(peer.Addr()), peer.Port()
+	is4 := peer.Addr().Is4()
 	if !addr.Within(p.first, p.last) || is4 != p.Peer.Addr().Is4() || !p.takes(peer, local) {
 		return false
 	}
 	if p.Peer == peer {
 		return true
 	}
-	if p.Peer = peer; p.shared {
+	p.Peer = peer
+	if p.shared {
 		p.countUse()
 	}
 	if is4 {

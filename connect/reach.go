@@ -34,7 +34,8 @@ func (p *Path) takes(peer netip.AddrPort, local netip.Addr) bool {
 
 func (p *Path) countUse() {
 	p.used = true
-	if p.credit--; p.credit == 0 {
+	p.credit--
+	if p.credit == 0 {
 		p.settled, p.route = false, notify.Watch{}
 	}
 }

@@ -98,7 +98,9 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	if err != nil {
 		return t.explain(err, dst, p)
 	}
-	p.Interface, p.Local, p.NoCarrier = link.Index, route.Kind == unix.RTN_LOCAL, !link.Carrier
+	p.Interface = link.Index
+	p.Local = route.Kind == unix.RTN_LOCAL
+	p.NoCarrier = !link.Carrier
 	if dst.Is4() {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU), link.MTU, 65535) - 28
 	} else {
@@ -119,7 +121,8 @@ func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host
 	case p.NoCarrier || !link.Ethernet:
 		return
 	case dst.IsMulticast():
-		if mac, ttl = groupMAC(dst), t.groupTTL(dst); ttl == 0 || route.NextHop != dst {
+		mac, ttl = groupMAC(dst), t.groupTTL(dst)
+		if ttl == 0 || route.NextHop != dst {
 			return
 		}
 	case route.Kind == unix.RTN_UNICAST:
@@ -191,7 +194,8 @@ func (t *Table) kind(addr netip.Addr, scope int) uint8 {
 			flow.Link = scope
 		}
 		route, _ := t.host.Route(flow)
-		if kind = route.Kind; len(t.kinds) < maxAddrsPerEpoch {
+		kind = route.Kind
+		if len(t.kinds) < maxAddrsPerEpoch {
 			t.kinds[addr] = kind
 		}
 	}

@@ -75,7 +75,8 @@ func Open(cfg Config) (*Table, error) {
 // Reset forgets every path, for a socket whose description has changed. The
 // fast path stays.
 func (t *Table) Reset(cfg Config) {
-	zone, oldZone, oldIndex := cfg.Local.Addr().Zone(), t.cfg.Local.Addr().Zone(), t.ownZone
+	zone, oldZone := cfg.Local.Addr().Zone(), t.cfg.Local.Addr().Zone()
+	oldIndex := t.ownZone
 	*t = Table{
 		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
 		last: new(Path), spread: map[netip.Prefix]bool{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
@@ -112,7 +113,8 @@ func (t *Table) SetFastPath(index, maxFrame int) {
 // AddFastPath is SetFastPath that leaves other interfaces as they are. A maxFrame
 // of 0 ends it for this one.
 func (t *Table) AddFastPath(index, maxFrame int) {
-	if t.fast[index] = maxFrame; index == 0 || maxFrame <= 0 {
+	t.fast[index] = maxFrame
+	if index == 0 || maxFrame <= 0 {
 		delete(t.fast, index)
 	}
 	t.forgetRoutes()
@@ -132,10 +134,12 @@ func (t *Table) Lookup(peer netip.AddrPort, local netip.Addr) *Path {
 	if p.Current() && p.Aim(peer, local) {
 		return p
 	}
-	if p = t.cache.find(packet.AddrOf(peer.Addr()), peer, local, t.ports.Alike(peer.Port()).First); p == nil || !p.Current() {
+	p = t.cache.find(packet.AddrOf(peer.Addr()), peer, local, t.ports.Alike(peer.Port()).First)
+	if p == nil || !p.Current() {
 		p = t.renew(p, peer, local)
 	}
-	if t.last = p; p.Peer != peer {
+	t.last = p
+	if p.Peer != peer {
 		p.Aim(peer, local)
 	}
 	return p

@@ -165,7 +165,8 @@ func (h *Host) loadLink(index int) {
 			h.announce()
 		}
 		h.links.heard = nil
-		if h.mu.Unlock(); !overtaken {
+		h.mu.Unlock()
+		if !overtaken {
 			return
 		}
 	}
@@ -192,7 +193,8 @@ func (h *Host) loadLinks() error {
 	for index, l := range listed {
 		changed = !t.heard[index] && t.set(index, l) || changed
 	}
-	if t.heard = nil; changed {
+	t.heard = nil
+	if changed {
 		h.announce()
 	}
 	h.mu.Unlock()
@@ -254,11 +256,13 @@ func (t *linkTable) set(index int, l *Link) bool {
 	case old == nil:
 		l.Life = new(Life)
 	default:
-		if l.Life = old.Life; *l == *old {
+		l.Life = old.Life
+		if *l == *old {
 			return false
 		}
 	}
-	if t.byIndex[index] = l; !l.Carrier {
+	t.byIndex[index] = l
+	if !l.Carrier {
 		l.Life.Outages.Add(1)
 	}
 	return true

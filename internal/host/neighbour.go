@@ -52,7 +52,7 @@ func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w 
 		return mac, false, notify.NewWatch(h.neighbours.newcomers)
 	}
 	if n.stale && !n.confirming {
-		n.confirming = h.askToResolve(key) // or else within one ageing period
+		n.confirming = h.askToResolve(key) // if the reader is too busy, a later lookup asks again
 	}
 	return n.mac, true, notify.NewWatch(&n.version)
 }
@@ -67,7 +67,8 @@ func (h *Host) Resolve(link int, addr netip.Addr) {
 
 func (h *Host) askToResolve(key neighbourKey) (asked bool) {
 	h.ask(func(w *work) {
-		if asked = len(w.resolve) < maxResolves; asked {
+		asked = len(w.resolve) < maxResolves
+		if asked {
 			w.resolve[key] = true
 		}
 	})
@@ -142,7 +143,8 @@ func (t *neighbourTable) event(m syscall.NetlinkMessage) {
 	if m.Header.Type == unix.RTM_DELNEIGH {
 		mac = nil
 	}
-	if t.set(key, mac, state); t.heard != nil {
+	t.set(key, mac, state)
+	if t.heard != nil {
 		t.heard[key] = true
 	}
 }
@@ -162,5 +164,7 @@ func (t *neighbourTable) set(key neighbourKey, mac []byte, state uint16) {
 		t.entries[key] = n
 		t.newcomers.Add(1)
 	}
-	n.mac, n.stale, n.confirming = [6]byte(mac), state&unix.NUD_STALE != 0, false
+	n.mac = [6]byte(mac)
+	n.stale = state&unix.NUD_STALE != 0
+	n.confirming = false
 }

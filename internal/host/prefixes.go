@@ -145,7 +145,8 @@ func (t *prefixTable) add(p netip.Prefix) {
 
 // forget follows a loss of events.
 func (t *prefixTable) forget() {
-	if t.sorted = nil; t.listing != nil {
+	t.sorted = nil
+	if t.listing != nil {
 		t.listing.spoiled = true
 	}
 }
@@ -153,7 +154,8 @@ func (t *prefixTable) forget() {
 // routeEvent returns the destinations that a route's coming or going applies to.
 func (t *prefixTable) routeEvent(body []byte, deleted bool) netip.Prefix {
 	p := destination(body)
-	if t.add(p); t.listing != nil && deleted && p.Addr().Is6() {
+	t.add(p)
+	if t.listing != nil && deleted && p.Addr().Is6() {
 		t.listing.disturbed = true
 	}
 	if !p.IsValid() || body[7] == unix.RTN_LOCAL || body[7] == unix.RTN_BROADCAST || body[7] == unix.RTN_ANYCAST {
@@ -173,7 +175,8 @@ func destination(body []byte) netip.Prefix {
 
 func prefixOf(family byte, ip []byte, length byte) netip.Prefix {
 	var addr [16]byte
-	switch copy(addr[:], ip); family {
+	copy(addr[:], ip)
+	switch family {
 	case unix.AF_INET:
 		return netip.PrefixFrom(netip.AddrFrom4([4]byte(addr[:])), int(length)).Masked()
 	case unix.AF_INET6:
@@ -193,7 +196,8 @@ func (h *Host) agePrefixes() {
 		}
 	}
 	wanted := t.wanted
-	if t.wanted = false; !wanted {
+	t.wanted = false
+	if !wanted {
 		t.sorted = nil
 	}
 	h.mu.Unlock()
@@ -240,7 +244,8 @@ func (h *Host) loadPrefixes() {
 	if errors.Is(err, errTooManyPrefixes) {
 		t.notBefore = time.Now().Add(listingPause)
 	}
-	if t.listing, t.sorted = nil, nil; err == nil && !during.spoiled {
+	t.listing, t.sorted = nil, nil
+	if err == nil && !during.spoiled {
 		t.sorted = sorted
 		for _, p := range during.added {
 			t.add(p)

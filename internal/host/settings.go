@@ -3,6 +3,7 @@ package host
 import (
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,6 +27,9 @@ type Settings struct {
 // does not take the RTNL lock.
 type sysctls struct {
 	ttl, hopLimit, stateRanges, hash4, hash6 sysctl
+
+	mu  sync.Mutex
+	buf [16]byte
 }
 
 // sysctl is a descriptor, or -1.
@@ -40,10 +44,11 @@ func openSysctl(name string) sysctl {
 }
 
 // read returns the value, or otherwise if it cannot be read.
-func (fd sysctl) read(otherwise int) int {
-	var buf [16]byte
-	n, _ := unix.Pread(int(fd), buf[:], 0)
-	if value, err := strconv.Atoi(strings.TrimSpace(string(buf[:max(n, 0)]))); err == nil {
+func (s *sysctls) read(fd sysctl, otherwise int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, _ := unix.Pread(int(fd), s.buf[:], 0)
+	if value, err := strconv.Atoi(strings.TrimSpace(string(s.buf[:max(n, 0)]))); err == nil {
 		return value
 	}
 	return otherwise
@@ -68,9 +73,9 @@ func (s *sysctls) close() {
 func (h *Host) Settings() Settings {
 	const layer4, custom = 1, 3
 	s := &h.sysctls
-	hash4, hash6 := s.hash4.read(layer4), s.hash6.read(layer4)
+	hash4, hash6 := s.read(s.hash4, layer4), s.read(s.hash6, layer4)
 	return Settings{
-		TTL: uint8(s.ttl.read(64)), HopLimit: uint8(s.hopLimit.read(64)), StatelessLabels: s.stateRanges.read(0) != 0,
+		TTL: uint8(s.read(s.ttl, 64)), HopLimit: uint8(s.read(s.hopLimit, 64)), StatelessLabels: s.read(s.stateRanges, 0) != 0,
 		HashPorts4: hash4 == layer4, HashPorts6: hash6 == layer4 || hash6 >= custom, CustomHash4: hash4 >= custom,
 	}
 }

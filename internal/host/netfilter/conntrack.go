@@ -105,7 +105,8 @@ func (t *tracker) blind() string {
 		nobody := netip.AddrPortFrom(netip.IPv4Unspecified(), 1)
 		_, err = t.prolong(tuple{nobody, nobody}, 0)
 	}
-	switch t.refused = err != nil; {
+	t.refused = err != nil
+	switch {
 	case err == nil:
 		return ""
 	case errors.Is(err, unix.EPERM):

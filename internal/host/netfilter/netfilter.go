@@ -86,7 +86,8 @@ func Open(h *host.Host) (*Watcher, error) {
 func find(h *host.Host) (w *Watcher, first bool) {
 	watchers.Lock()
 	defer watchers.Unlock()
-	if w = watchers.open[h]; w != nil {
+	w = watchers.open[h]
+	if w != nil {
 		w.refs++
 		return w, false
 	}
@@ -104,7 +105,8 @@ func find(h *host.Host) (w *Watcher, first bool) {
 func (w *Watcher) Close() {
 	watchers.Lock()
 	defer watchers.Unlock()
-	if w.refs--; w.refs == 0 {
+	w.refs--
+	if w.refs == 0 {
 		delete(watchers.open, w.host)
 		close(w.stop)
 	}

@@ -32,7 +32,8 @@ func (c *cgroup) find() (string, error) {
 	if !found {
 		return "", nil
 	}
-	if path, _, _ = strings.Cut(path, "\n"); path == c.path {
+	path, _, _ = strings.Cut(path, "\n")
+	if path == c.path {
 		return c.folder, nil
 	}
 	// `ip netns exec` hides the mount, but process 1 still has it.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
 	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -167,5 +168,43 @@ func TestAllocationsDoNotGrowWithTheRoutingTable(t *testing.T) {
 	}
 	if many := allocations(); many > few+routes/2 {
 		t.Errorf("%v allocations became %v", few, many)
+	}
+}
+
+func TestChangedRoutesOfALargeTableAreLeftToTheKernel(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	nettest.Shell(t, p.A.Host, `for i in $(seq 0 29999); do echo route add 198.19.$((i/250)).$((i%250+1)) dev veth0; done | ip -batch -`)
+	nettest.Check(t, p.A.Host.Sysctl("ipv4/conf/all/rp_filter", "1"))
+	h := nettest.In(t, p.A.Host, func() (*host.Host, error) { return host.Open(t.Context()) })
+	defer h.Close()
+	judge := sources.NewJudge(h, p.A.Index)
+	allows := func(source string) bool {
+		h.Sync()
+		version := h.Version.Load()
+		snapshot, err := h.Snapshot()
+		nettest.Check(t, err)
+		verdicts, err := judge.Verdicts(snapshot, version)
+		nettest.Check(t, err)
+		return lookup(verdicts.Prefixes, netip.MustParseAddr(source))
+	}
+	// IPv6 is still setting up the new link, and those events put every route in doubt.
+	nettest.Until(t, "a listing that stands", func() bool {
+		judge.Expire()
+		return allows("198.19.0.1")
+	})
+	if !judge.Slow() {
+		t.Fatal("the table is too small for this test")
+	}
+
+	nettest.Shell(t, p.A.Host, "ip route del 198.19.0.1; ip route add 198.19.200.1 dev veth0")
+	if allows("198.19.0.1") || allows("198.19.200.1") {
+		t.Error("a source is allowed before its changed route has been listed")
+	}
+	nettest.Until(t, "the next listing", func() bool {
+		judge.Expire()
+		return allows("198.19.200.1")
+	})
+	if allows("198.19.0.1") {
+		t.Error("the source without a route is allowed")
 	}
 }
