@@ -1,8 +1,9 @@
+//go:build linux
+
 package connect
 
 import (
 	"math/bits"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -37,15 +38,6 @@ type blocks []block
 type block struct {
 	last packet.Addr
 	path *Path
-}
-
-// secret keeps peers from choosing addresses that fall into one bucket.
-var secret = [3]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64()}
-
-func hash(addr packet.Addr, more uint64) uint64 {
-	hi, lo := bits.Mul64(addr.Hi^secret[0], addr.Lo^secret[1])
-	hi, lo = bits.Mul64(hi^lo^more, secret[2])
-	return hi ^ lo
 }
 
 func (c *cache) bucket(addr, local packet.Addr, firstPort uint16) uint64 {
@@ -132,7 +124,8 @@ func (c *cache) add(p *Path) {
 	p.first, p.last = packet.Bounds(p.peers)
 	if !p.shared {
 		head := c.bucketOf(p)
-		if p.next, *head = *head, p; p.flow {
+		p.next, *head = *head, p
+		if p.flow {
 			c.flows++
 		}
 		return
@@ -160,12 +153,14 @@ func (c *cache) remove(p *Path) {
 	if !p.cached {
 		return
 	}
-	if p.cached = false; !p.shared {
+	p.cached = false
+	if !p.shared {
 		link := c.bucketOf(p)
 		for *link != p {
 			link = &(*link).next
 		}
-		if *link = p.next; p.flow {
+		*link = p.next
+		if p.flow {
 			c.flows--
 		}
 		return
@@ -174,8 +169,10 @@ func (c *cache) remove(p *Path) {
 	b := c.blocks[key]
 	at := b.search(p.first)
 	// A few empty lists stay, so that renewing a path allocates nothing.
-	if *b = slices.Delete(*b, at, at+1); len(*b) == 0 && len(c.blocks) > crowd {
-		if delete(c.blocks, key); key == c.lastKey {
+	*b = slices.Delete(*b, at, at+1)
+	if len(*b) == 0 && len(c.blocks) > crowd {
+		delete(c.blocks, key)
+		if key == c.lastKey {
 			c.last = nil
 		}
 	}

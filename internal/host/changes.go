@@ -3,29 +3,22 @@ package host
 import (
 	"net/netip"
 	"sync"
-	"sync/atomic"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
-
-// Watch tells cheaply whether an answer still holds.
-type Watch struct {
-	counter *atomic.Uint64
-	seen    uint64
-}
-
-// NewWatch holds until counter changes.
-func NewWatch(counter *atomic.Uint64) Watch { return Watch{counter, counter.Load()} }
-
-// Holds reports that nothing has changed.
-func (w Watch) Holds() bool { return w.counter.Load() == w.seen }
 
 // remembered is about as many changes as can be compared in the time that it takes
 // to ask the kernel again.
 const remembered = 256
 
+// prefixLog has the destinations that each of the last changes applies to, at its
+// number modulo the length.
+type prefixLog [remembered]netip.Prefix
+
 // changeLog says where each of the last epochs differs from the one before.
 type changeLog struct {
 	sync.Mutex // held to raise Host.Epoch
-	where      [remembered]netip.Prefix
+	where      prefixLog
 }
 
 // everywhere stands for a change that may apply to any destination.
@@ -41,23 +34,42 @@ func (h *Host) invalidate(where netip.Prefix) {
 	h.Invalidated.Notify()
 }
 
+// ReroutedSince returns the destinations whose routes have changed since a Version. It
+// reports false if any destination may be routed differently.
+func (h *Host) ReroutedSince(version uint64) (destinations []netip.Prefix, known bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now := h.Version.Load()
+	if now-version > remembered {
+		return nil, false
+	}
+	for ; now > version; now-- {
+		where := h.announced[now%remembered]
+		if where == everywhere {
+			return nil, false
+		}
+		destinations = append(destinations, where)
+	}
+	return destinations, true
+}
+
 // Extend makes a watch of Epoch hold again, if no change since applies to these
 // destinations. It reports whether the watch holds.
-func (h *Host) Extend(w *Watch, destinations netip.Prefix) bool {
-	if w.counter != &h.Epoch {
+func (h *Host) Extend(w *notify.Watch, destinations netip.Prefix) bool {
+	if w.Counter != &h.Epoch {
 		return false
 	}
 	h.changes.Lock()
 	defer h.changes.Unlock()
 	now := h.Epoch.Load()
-	if now-w.seen > remembered {
+	if now-w.Seen > remembered {
 		return false
 	}
-	for epoch := now; epoch > w.seen; epoch-- {
+	for epoch := now; epoch > w.Seen; epoch-- {
 		if where := h.changes.where[epoch%remembered]; where == everywhere || where.Overlaps(destinations) {
 			return false
 		}
 	}
-	w.seen = now
+	w.Seen = now
 	return true
 }

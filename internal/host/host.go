@@ -5,6 +5,9 @@
 // interface can hold for seconds. So a Host keeps a copy that events update, and
 // one goroutine, the reader, asks those questions. A method waits for the kernel
 // only where its comment says so.
+//
+// Links and neighbours are updated entry by entry. Addresses, local routes, routing
+// rules and rp_filter are listed again after a change, into one [Snapshot].
 package host
 
 import (
@@ -44,16 +47,16 @@ type Host struct {
 	// IPsec has the policies, also once the process may no longer read them.
 	IPsec ipsec.Cache
 
-	routes  *querier // whose questions need no RTNL lock
-	events  events
-	reader  reader
-	addrs   addressCache
-	sysctls sysctls
+	routes    *querier // whose questions need no RTNL lock
+	events    events
+	reader    reader
+	snapshots snapshots
+	sysctls   sysctls
 
 	mu         sync.Mutex // guards the copy, and is never held while the kernel may wait
 	links      linkTable
 	neighbours neighbourTable
-	portRules  PortRules
+	announced  prefixLog // by Version
 	prefixes   prefixTable
 	protected  []netip.Prefix
 }
@@ -70,17 +73,36 @@ func Open(ctx context.Context) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := h.Wait(ctx); err != nil {
+		h.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// Wait returns once the kernel's tables have been read, or ctx has ended.
+func (h *Host) Wait(ctx context.Context) error {
 	select {
 	case <-h.reader.loaded:
-		if h.reader.loadErr == nil {
-			return h, nil
-		}
-		err = errNoNetlink(h.reader.loadErr)
 	case <-ctx.Done():
-		err = ctx.Err()
+		if !h.Loaded() {
+			return ctx.Err()
+		}
 	}
-	h.Close()
-	return nil, err
+	if h.reader.loadErr != nil {
+		return errNoNetlink(h.reader.loadErr)
+	}
+	return nil
+}
+
+// Loaded reports that Wait would return at once.
+func (h *Host) Loaded() bool {
+	select {
+	case <-h.reader.loaded:
+		return true
+	default:
+		return false
+	}
 }
 
 func errNoNetlink(cause error) error {
@@ -114,6 +136,7 @@ func find() (*Host, error) {
 		return h, ns.Close()
 	}
 	h := &Host{ns: ns, id: id, refs: 1, links: newLinkTable(), neighbours: newNeighbourTable(), sysctls: openSysctls()}
+	h.snapshots.latest.Store(new(Snapshot))
 	h.prefixes.exceptions = map[netip.Addr]time.Time{}
 	if err := h.openSockets(); err != nil {
 		h.closeSockets()
@@ -153,7 +176,8 @@ func (h *Host) Retain() {
 func (h *Host) Close() {
 	hosts.Lock()
 	defer hosts.Unlock()
-	if h.refs--; h.refs == 0 {
+	h.refs--
+	if h.refs == 0 {
 		delete(hosts.open, h.id)
 		close(h.reader.stop) // the reader closes the sockets once the kernel has answered it
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
 // maxResolves bounds the neighbours that wait for the reader.
@@ -41,18 +43,18 @@ func newNeighbourTable() neighbourTable {
 // Neighbour returns the MAC of addr on a link, if the kernel knows it. Asking
 // counts as use: the kernel is told to confirm a stale entry, as it would be by
 // a socket's traffic.
-func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w Watch) {
+func (h *Host) Neighbour(link int, addr netip.Addr) (mac [6]byte, known bool, w notify.Watch) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := neighbourKey{link, addr}
 	n := h.neighbours.entries[key]
 	if n == nil {
-		return mac, false, NewWatch(h.neighbours.newcomers)
+		return mac, false, notify.NewWatch(h.neighbours.newcomers)
 	}
 	if n.stale && !n.confirming {
-		n.confirming = h.askToResolve(key) // or else within one ageing period
+		n.confirming = h.askToResolve(key) // if the reader is too busy, a later lookup asks again
 	}
-	return n.mac, true, NewWatch(&n.version)
+	return n.mac, true, notify.NewWatch(&n.version)
 }
 
 // Resolve has the kernel start looking for addr on a link. It needs CAP_NET_ADMIN
@@ -65,7 +67,8 @@ func (h *Host) Resolve(link int, addr netip.Addr) {
 
 func (h *Host) askToResolve(key neighbourKey) (asked bool) {
 	h.ask(func(w *work) {
-		if asked = len(w.resolve) < maxResolves; asked {
+		asked = len(w.resolve) < maxResolves
+		if asked {
 			w.resolve[key] = true
 		}
 	})
@@ -106,7 +109,7 @@ func (h *Host) loadNeighbours() error {
 	t.heard = map[neighbourKey]bool{}
 	h.mu.Unlock()
 	// A failure leaves no neighbours, and the kernel socket carries on.
-	messages, err := h.dump(unix.RTM_GETNEIGH, unix.SizeofNdMsg)
+	messages, err := h.dump(unix.RTM_GETNEIGH, make([]byte, unix.SizeofNdMsg))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for key := range t.entries {
@@ -140,7 +143,8 @@ func (t *neighbourTable) event(m syscall.NetlinkMessage) {
 	if m.Header.Type == unix.RTM_DELNEIGH {
 		mac = nil
 	}
-	if t.set(key, mac, state); t.heard != nil {
+	t.set(key, mac, state)
+	if t.heard != nil {
 		t.heard[key] = true
 	}
 }
@@ -160,5 +164,7 @@ func (t *neighbourTable) set(key neighbourKey, mac []byte, state uint16) {
 		t.entries[key] = n
 		t.newcomers.Add(1)
 	}
-	n.mac, n.stale, n.confirming = [6]byte(mac), state&unix.NUD_STALE != 0, false
+	n.mac = [6]byte(mac)
+	n.stale = state&unix.NUD_STALE != 0
+	n.confirming = false
 }

@@ -68,8 +68,8 @@ func (s *sysctls) close() {
 	}
 }
 
-// Settings reads the sysctls, whose changes nothing announces. Its caller holds
-// the Host open.
+// Settings reads the sysctls, which are in no Snapshot as nothing announces their
+// changes. Its caller holds the Host open.
 func (h *Host) Settings() Settings {
 	const layer4, custom = 1, 3
 	s := &h.sysctls
