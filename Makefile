@@ -14,7 +14,7 @@ GOLANGCI ?= $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 # read the nolint comments that excuse them.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 # The package that has the BenchmarkCost functions.
-COST_PACKAGE := ./internal/carrier
+COST_PACKAGE := ./internal/attach
 FUZZTIME ?= 10s
 
 .PHONY: build build-all test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint generate clean
@@ -25,7 +25,7 @@ build:
 # The tests of dgram need Linux, so elsewhere it is only built.
 build-all:
 	$(call EACH_MODULE,CGO_ENABLED=0 go build ./...)
-	set -e; for os in darwin windows freebsd; do GOOS=$$os go build ./dgram; GOOS=$$os go vet ./internal/fallback ./internal/cmsg; done
+	set -e; for os in darwin windows freebsd; do GOOS=$$os go build ./dgram; GOOS=$$os go vet ./internal/plain ./internal/cmsg; done
 
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.

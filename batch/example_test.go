@@ -45,8 +45,10 @@ func Example() {
 		q.SetRing(ring)
 		defer q.Abort(net.ErrClosed)
 
-		q.Put(path, []byte("hello"), batch.Options{More: true, Confirm: true})
-		q.Put(path, []byte("world"), batch.Options{Confirm: true})
+		_, err = q.Put(path, []byte("hello"), batch.Options{More: true, Confirm: true})
+		check(err)
+		_, err = q.Put(path, []byte("world"), batch.Options{Confirm: true})
+		check(err)
 		for !q.Drained() {
 			time.Sleep(time.Millisecond)
 		}

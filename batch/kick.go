@@ -53,7 +53,8 @@ func (l *ringLane) kick() syscall.Errno {
 // kickZeroCopy publishes all that was flushed: the driver takes it in its own time.
 func (l *ringLane) kickZeroCopy() error {
 	if l.published == l.flushed {
-		if l.reclaim(); !l.due() {
+		l.reclaim()
+		if !l.due() {
 			return nil
 		}
 	}
@@ -192,15 +193,18 @@ func (l *ringLane) fail(cause error) (published bool) {
 	}
 	l.settleTo(l.tail, cause)
 	// The frames that were never published are free, and their positions unused.
-	l.settled, l.flushed, l.tail = l.published, l.published, l.published
-	l.drops, l.touched, l.refusal = 0, false, refusal{}
+	l.settled = l.published
+	l.flushed, l.tail = l.published, l.published
+	l.drops, l.touched = 0, false
+	l.refusal = refusal{}
 	return published
 }
 
 // reset starts again at position 0. Nothing may be unsettled.
 func (l *ringLane) reset() error {
-	l.freed, l.settled, l.published, l.flushed, l.tail, l.limit = 0, 0, 0, 0, 0, 0
-	l.tx, l.skew, l.stalledSince = nil, 0, time.Time{}
+	l.positions = positions{}
+	l.tx, l.stalledSince = nil, time.Time{}
+	l.q.Reconsider()
 	if err := l.Reset(); err != nil {
 		return err
 	}

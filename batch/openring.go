@@ -1,3 +1,5 @@
+//go:build linux
+
 package batch
 
 import (
@@ -17,7 +19,7 @@ import (
 // namespace, and returns a Ring that sends on it in copy mode. The Ring has a UMEM
 // of its own, with that many frames of 2,048 bytes: a power of two, from 32.
 //
-// Call the closer after [Queue.Abort] or [Queue.DropRing], never while a Queue
+// Call the closer after [Queue.Abort] or [Queue.RemoveRing], never while a Queue
 // still has the Ring.
 func OpenRing(ifindex, queue, frames int) (Ring, io.Closer, error) {
 	if frames < window || frames&(frames-1) != 0 {
@@ -107,7 +109,8 @@ func (d *umemDevice) Reset() error {
 		_ = d.socket.Close() // nothing is left to do about an error
 		d.socket = nil
 	}
-	if d.readCompletions(); int32(d.owed) > 0 {
+	d.readCompletions()
+	if int32(d.owed) > 0 {
 		return errFramesHeld
 	}
 	d.owed = 0

@@ -39,7 +39,10 @@ func TestOpenRingWrapsAndOutlivesALinkFailure(t *testing.T) {
 	for round := range 3 {
 		path := resolve(table, peer)
 		for i := range 100 {
-			nettest.Until(t, "room", func() bool { return q.Put(path, []byte(strconv.Itoa(i)), batch.Options{More: true}) != 0 })
+			nettest.Until(t, "room", func() bool {
+				seq, err := q.Put(path, []byte(strconv.Itoa(i)), batch.Options{More: true})
+				return seq != 0 && err == nil
+			})
 		}
 		nettest.Until(t, "the outcomes", q.Drained)
 		for i := range 100 {
@@ -48,7 +51,8 @@ func TestOpenRingWrapsAndOutlivesALinkFailure(t *testing.T) {
 			}
 		}
 		nettest.Check(t, p.A.Down())
-		q.Put(path, []byte("must never arrive"), batch.Options{})
+		_, err := q.Put(path, []byte("must never arrive"), batch.Options{})
+		nettest.Check(t, err)
 		if len(failures) != round+1 || !errors.Is(failures[round], syscall.ENETDOWN) {
 			t.Fatalf("round %d: the failures are %v, want one ENETDOWN for each round", round, failures)
 		}

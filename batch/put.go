@@ -1,21 +1,21 @@
 package batch
 
 import (
-	"errors"
 	"slices"
-	"syscall"
 
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
-// Put builds the frame of a datagram in the ring. The path must be Direct for
-// it. Put returns the seq, or 0 if there is no room even after a flush, or no
-// ring.
-func (q *Queue) Put(path *connect.Path, p []byte, o Options) uint64 {
+// Put accepts a datagram for the lane that suits it, and returns its seq. That is 0
+// if there is no room even after a flush. It has an error only with [Now].
+func (q *Queue) Put(path *connect.Path, p []byte, o Options) (uint64, error) {
 	l := q.ring
-	if len(p)+path.HeaderLen() > l.FrameSize || l.tail == l.limit || o.Confirm || l.Interface != path.Interface {
+	if !q.chosen(path, len(p)) || o.Confirm || l.tail == l.limit || len(p)+path.HeaderLen() > l.FrameSize {
 		return q.putSlowly(path, p, o)
+	}
+	if q.runs.allowed && q.runs.completes(len(p), o.More) {
+		return q.putRun(path, p, o), nil
 	}
 	i := int(l.tail) & (len(l.slots) - 1)
 	s, offset := &l.slots[i], i*l.FrameSize
@@ -25,18 +25,71 @@ func (q *Queue) Put(path *connect.Path, p []byte, o Options) uint64 {
 	*d = xdp.Desc{Addr: l.Addr + uint64(offset), Len: uint32(path.Put(l.Frames[offset:], p, o.ECN))}
 	if o.More && q.timed && l.tail-l.flushed < l.batch {
 		q.stats.Accepted++
-		return q.stats.Accepted
+		return q.stats.Accepted, nil
 	}
-	return q.accepted(!o.More || l.tail-l.flushed >= l.batch)
+	return q.accepted(!o.More || l.tail-l.flushed >= l.batch), nil
 }
 
-// PutMore is Put with More for the first of ps. It returns their number, which
-// is 0 if the first has more than most bytes, or needs Put for another reason.
-func (q *Queue) PutMore(path *connect.Path, ps [][]byte, most int) int {
-	l := q.laneFor(path)
-	most = min(most, l.FrameSize-path.HeaderLen())
+// putSlowly is Put for every case.
+func (q *Queue) putSlowly(path *connect.Path, p []byte, o Options) (uint64, error) {
+	w := byRing
+	if !q.chosen(path, len(p)) {
+		var err error
+		if w, err = q.choose(path, len(p), o); err != nil {
+			return q.Reject(path.Peer, o, err), nil
+		}
+	}
+	switch w {
+	case notYet:
+		return 0, nil
+	case byRing:
+		seq := q.putOnRing(path, p, o)
+		if seq == 0 && q.ring.tx == nil { // the flush for room has cost the ring its socket
+			return q.putSlowly(path, p, o)
+		}
+		return seq, nil
+	}
+	d := datagramOn(path, p)
+	d.ECN, d.Witness = o.ECN, w == byWitness
+	if o.has(Now) && (!o.More || len(p) > path.MaxPayload) {
+		return q.Write(&d, o.Confirm)
+	}
+	seq := q.post(&d, o)
+	q.runs.filled = q.runs.onSocket && o.More && q.socket.posted() == 0
+	return seq, nil
+}
+
+func (q *Queue) putOnRing(path *connect.Path, p []byte, o Options) uint64 {
+	if o.has(Exact) {
+		q.runs.size, q.runs.length = len(p), 0 // the next run begins after it
+	} else if q.runs.allowed && q.runs.completes(len(p), o.More) {
+		return q.putRun(path, p, o)
+	}
+	return q.ring.put(path, p, o)
+}
+
+// PutBatch accepts the first of ps where that is faster than a Put for each, and
+// returns their number. The caller flushes. more says that others follow ps.
+func (q *Queue) PutBatch(path *connect.Path, ps [][]byte, more bool) int {
+	if !q.chosen(path, len(ps[0])) {
+		return q.PutRun(path, ps, Options{More: more}, MinRun)
+	}
+	if q.runs.allowed {
+		if before := beforeRun(ps); len(before) > 0 {
+			return q.ring.putEach(path, before)
+		}
+		if n := q.PutRun(path, ps, Options{More: more}, MinRun); n > 0 || !q.chosen(path, len(ps[0])) {
+			return n
+		}
+	}
+	return q.ring.putEach(path, ps)
+}
+
+// putEach queues the first of ps that take one frame each, up to a full batch.
+func (l *ringLane) putEach(path *connect.Path, ps [][]byte) int {
+	most := min(path.Fits-1, l.FrameSize-path.HeaderLen())
 	ps = ps[:min(len(ps), int(l.limit-l.tail), int(l.batch-(l.tail-l.flushed)))]
-	tail, seq := l.tail, q.stats.Accepted
+	tail, seq := l.tail, l.q.stats.Accepted
 	for _, p := range ps {
 		if len(p) > most {
 			break
@@ -50,52 +103,47 @@ func (q *Queue) PutMore(path *connect.Path, ps [][]byte, most int) int {
 	}
 	n := int(tail - l.tail)
 	if n > 0 {
-		l.tail, q.stats.Accepted = tail, seq-1
-		q.accepted(tail-l.flushed >= l.batch)
+		l.tail, l.q.stats.Accepted = tail, seq-1
+		l.q.accepted(tail-l.flushed >= l.batch)
 	}
 	return n
 }
 
-// HasRing is false while the ring of the last Put has no socket. Each Put tries to
-// open one.
-func (q *Queue) HasRing() bool { return q.ring.tx != nil }
-
-// putSlowly changes rings, makes room, spreads a long frame over several, and marks slots.
-func (q *Queue) putSlowly(path *connect.Path, p []byte, o Options) uint64 {
-	l := q.laneFor(path)
-	if l.Device == nil {
-		return 0
-	}
-	if l.tx == nil {
-		if err := l.reset(); errors.Is(err, syscall.ETIMEDOUT) {
-			return q.Reject(path.Peer, o, err) // the device is stuck, for any socket
-		} else if err != nil {
-			return 0
-		}
-	}
+// put makes room, spreads a long frame over several, and marks their slots.
+func (l *ringLane) put(path *connect.Path, p []byte, o Options) uint64 {
 	length := len(p) + path.HeaderLen()
 	need := uint32((length + l.FrameSize - 1) / l.FrameSize)
-	if l.limit-l.tail < need {
-		l.reclaim()
+	if !l.makeRoom(need) {
+		return 0
 	}
-	if l.limit-l.tail < need {
-		q.Flush()
-		if l.reclaim(); l.limit-l.tail < need {
-			l.watch()
-			return 0
-		}
-	}
+	s := slot{seq: l.q.stats.Accepted + 1, peer: path.Peer, asked: o.Confirm, exact: o.has(Exact)}
 	if need == 1 {
-		l.add(path.Put(l.frame(l.tail), p, o.ECN), slot{q.stats.Accepted + 1, path.Peer, false, o.Confirm})
+		l.add(path.Put(l.frame(l.tail), p, o.ECN), s)
 	} else {
 		l.scratch = slices.Grow(l.scratch[:0], length)[:length]
 		for rest := l.scratch[:path.Put(l.scratch, p, o.ECN)]; len(rest) > 0; {
 			n := copy(l.frame(l.tail), rest)
 			rest = rest[n:]
-			l.add(n, slot{q.stats.Accepted + 1, path.Peer, len(rest) > 0, o.Confirm})
+			s.continued = len(rest) > 0
+			l.add(n, s)
 		}
 	}
-	return q.accepted(!o.More || l.tail-l.flushed >= l.batch)
+	return l.q.accepted(!o.More || l.tail-l.flushed >= l.batch)
+}
+
+func (l *ringLane) makeRoom(frames uint32) bool {
+	if l.limit-l.tail < frames {
+		l.reclaim()
+	}
+	if l.limit-l.tail < frames {
+		l.q.Flush()
+		l.reclaim()
+	}
+	if l.limit-l.tail < frames {
+		l.watch()
+		return false
+	}
+	return true
 }
 
 func (l *ringLane) offset(position uint32) int {

@@ -1,5 +1,5 @@
-// Package batch is a send queue: it gathers datagrams, hands them to an AF_XDP
-// TX ring or to a kernel socket, and gives each exactly one outcome. Most
+// Package batch is a send queue: it gathers datagrams, chooses for each between an
+// AF_XDP TX ring and a kernel socket, and gives each exactly one outcome. Most
 // programs want package dgram.
 package batch
 
@@ -41,7 +41,25 @@ type Options struct {
 	ECN     uint8
 	More    bool // don't flush
 	Confirm bool // report a success too
+	Manner  Manner
 }
+
+// Manner has the rarer Options. They share a byte, as the compiler keeps no struct
+// of more than four fields in registers.
+type Manner uint8
+
+const (
+	// Exact goes with Confirm, and keeps the datagram out of GSO runs, in which a drop
+	// cannot be pinned on one datagram.
+	Exact Manner = 1 << iota
+	// Now has the socket's refusal returned, and not reported, unless More lets the
+	// datagram wait for others.
+	Now
+	// NoWait takes the socket rather than wait for a ring that is being reopened.
+	NoWait
+)
+
+func (o Options) has(m Manner) bool { return o.Manner&m != 0 }
 
 // Stats count outcomes. Transmitted includes KernelSent.
 type Stats struct {
@@ -59,8 +77,13 @@ type Queue struct {
 	stats   Stats
 	lastErr error
 
+	gate    Gate // nil without a firewall to obey
+	runs    runs
+	choice  choice
+	version uint64 // grows whenever choose might give another answer
+
 	rings       []*ringLane
-	ring        *ringLane // the one last used, or a stand-in without a socket
+	ring        *ringLane // the one last chosen
 	socket      socketLane
 	socketFirst bool // it has the older datagram
 
@@ -80,8 +103,8 @@ func New(cfg Config) *Queue {
 	if cfg.Socket == nil {
 		cfg.Socket = noSocket{}
 	}
-	q := &Queue{cfg: cfg}
-	q.ring, q.socket.q = &ringLane{q: q}, q
+	q := &Queue{cfg: cfg, version: 1}
+	q.socket.q = q
 	q.delay.action, q.retry.action = q.Flush, q.push
 	q.delay.punctual = cfg.MaxDelay > 0 && cfg.MaxDelay < time.Millisecond
 	return q
@@ -101,7 +124,7 @@ func (q *Queue) Flush() {
 	for _, l := range q.rings {
 		l.flushed = l.tail
 	}
-	q.socket.due = len(q.socket.ds) > 0
+	q.socket.due = q.socket.posted() > 0
 	q.push()
 }
 
@@ -122,7 +145,8 @@ func (q *Queue) push() {
 	if q.settled() != before {
 		q.backoff = 0
 	}
-	if q.notePending(); !due && !q.socket.due {
+	q.notePending()
+	if !due && !q.socket.due {
 		q.retry.stop()
 	} else if !q.retry.armed {
 		q.backoff = min(max(2*q.backoff, minBackoff), maxBackoff)
@@ -170,7 +194,7 @@ func (q *Queue) Withdraw(index int, cause error) {
 // Abort fails all that is queued, and stops the timers. It leaves published
 // descriptors to the owner of the Ring, who has to close it.
 func (q *Queue) Abort(cause error) {
-	q.DropRing(cause)
+	q.dropRings(cause)
 	q.socket.withdraw(func(*Datagram) bool { return true }, cause)
 	q.notePending()
 	q.delay.close()

@@ -61,6 +61,12 @@ func newRun(t *rapid.T, g generation, backPressure bool) *run {
 	return r
 }
 
+// Put returns only the seq, as no datagram of a run asks for batch.Now.
+func (r *run) Put(path *connect.Path, p []byte, o batch.Options) uint64 {
+	seq, _ := r.Queue.Put(path, p, o)
+	return seq
+}
+
 func (r *run) next(size int) []byte { return payload(r.Stats().Accepted+1, size) }
 
 func (r *run) judge(t *rapid.T) {
@@ -111,7 +117,7 @@ func TestOutcomesAreTrueOnEveryKernel(t *testing.T) {
 					for i := range ps {
 						ps[i] = payload(r.Stats().Accepted+1+uint64(i), 64)
 					}
-					r.PutMore(path, ps, path.MaxPayload)
+					r.PutBatch(path, ps, true)
 				},
 				"flush":    func(*rapid.T) { r.Flush() },
 				"link":     func(*rapid.T) { r.dev.down = !r.dev.down },

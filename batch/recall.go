@@ -6,48 +6,41 @@ import (
 	"github.com/xdpfab/xdpfab/connect"
 )
 
-// RingAhead flushes, and reports whether what the socket sends now stays behind all
-// that was put in path's ring. On an interface with several queues the socket may
-// take another than the ring's, so there the device has to be done with the frames.
-func (q *Queue) RingAhead(path *connect.Path, severalQueues bool) bool {
-	if q.Pending() {
-		q.Flush()
-	}
-	return q.laneFor(path).ahead(severalQueues)
-}
-
-func (l *ringLane) ahead(severalQueues bool) bool {
-	if l.due() || len(l.q.socket.ds) > 0 {
+// ahead reports whether what the socket sends now stays behind all that was flushed on
+// the ring. On an interface with several queues the socket may take another than the
+// ring's, so there the device has to be done with the frames.
+func (l *ringLane) ahead() bool {
+	if l.due() || l.q.socket.posted() > 0 {
 		return false
 	}
-	if severalQueues {
-		l.reclaim()
+	if !l.SeveralQueues {
+		return true
 	}
-	return !severalQueues || l.freed == l.settled
+	l.reclaim()
+	return l.freed == l.settled
 }
 
-// Recall moves the last n datagrams that were put on path to the kernel socket, which
-// can send them as one. They keep their seqs, and are addressed like d. It does so
-// only if RunLength counts them, and RingAhead holds for what came before them,
-// which it flushes.
-func (q *Queue) Recall(path *connect.Path, d Datagram, n int, severalQueues bool) bool {
-	if n < 1 || q.RunLength(path, n, true) < n {
-		return false
-	}
-	l := q.laneFor(path)
-	first, headerLen := l.tail-uint32(n), path.HeaderLen()
+// recall moves the run at the ring's tail to the socket, where its datagrams keep their
+// seqs. It does so only if the ring is ahead once it has flushed what came before them.
+func (l *ringLane) recall(path *connect.Path, ecn uint8) bool {
+	q, first := l.q, l.tail-MinRun
 	length := int(l.desc(first).Len)
-	if n >= socketBatch || n*(length-headerLen) > socketBytes {
+	if MinRun*(length-path.HeaderLen()) > socketBytes {
 		return false
 	}
-	l.flushed, q.socket.due = first, len(q.socket.ds) > 0
-	if q.push(); l.tail-l.flushed != uint32(n) || !l.ahead(severalQueues) {
+	l.flushed = first
+	q.socket.due = q.socket.posted() > 0
+	q.push()
+	if l.tail-l.flushed != MinRun || !l.ahead() {
 		return false
 	}
+	d := datagramOn(path, nil)
+	d.ECN = ecn
 	for i := first; i != l.tail; i++ {
-		d.Data = l.frame(i)[headerLen:length]
+		d.Data = l.frame(i)[path.HeaderLen():length]
 		s := l.at(i)
-		if q.socket.add(&d, tag{s.seq, s.asked}); s.asked {
+		q.socket.add(&d, tag{s.seq, s.asked})
+		if s.asked {
 			s.asked = false
 			l.marked--
 		}
@@ -56,19 +49,14 @@ func (q *Queue) Recall(path *connect.Path, d Datagram, n int, severalQueues bool
 	return true
 }
 
-// RunLength counts, up to limit, the last datagrams in path's ring that are unflushed
-// and have the same headers but for the UDP checksum. Those that were put with Confirm
-// count only with confirmed.
-func (q *Queue) RunLength(path *connect.Path, limit int, confirmed bool) (n int) {
-	l := q.laneFor(path)
-	for i := l.tail - 1; n < min(limit, int(l.tail-l.flushed)); i, n = i-1, n+1 {
+// runLength counts, up to MinRun, the last datagrams in the ring that are unflushed,
+// not Exact, and have the same headers but for the UDP checksum.
+func (l *ringLane) runLength(headerLen int) (n int) {
+	for i := l.tail - 1; n < min(MinRun, int(l.tail-l.flushed)); i, n = i-1, n+1 {
 		whole := i == l.flushed || !l.at(i-1).continued
-		if !whole || l.at(i).asked && !confirmed || !bytes.HasPrefix(l.frame(i), l.frame(l.tail - 1)[:path.HeaderLen()-2]) {
+		if !whole || l.at(i).asked && l.at(i).exact || !bytes.HasPrefix(l.frame(i), l.frame(l.tail - 1)[:headerLen-2]) {
 			break
 		}
 	}
 	return n
 }
-
-// Posted is the number of datagrams that wait for the kernel socket.
-func (q *Queue) Posted() int { return len(q.socket.ds) - q.socket.next }

@@ -35,7 +35,7 @@ func (l *ringLane) refused(end uint32) (resend bool) {
 	default:
 		if !r.waiting {
 			now := time.Now()
-			r.waiting, r.last, r.first, r.held = true, false, now, now
+			*r = refusal{waiting: true, first: now, held: now, hopeless: r.hopeless}
 		}
 		r.owed, r.owes = l.settled, end
 		l.requeue(end - l.settled)
@@ -72,7 +72,8 @@ func (l *ringLane) prepareResend() bool {
 		}
 	}
 	now := time.Now()
-	if l.reclaim(); l.freed != l.settled {
+	l.reclaim()
+	if l.freed != l.settled {
 		r.held = now
 	}
 	r.last = now.Sub(r.first) > fullPatience || now.Sub(r.held) > idlePatience

@@ -1,13 +1,12 @@
 package batch
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"time"
 
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/xdp"
 )
@@ -28,6 +27,8 @@ type Ring struct {
 	// veth does. Such a frame is then sent again, in order, for a bounded time.
 	// The driver must not read frames in place.
 	BackPressure bool
+	// SeveralQueues says that the kernel socket may send on another queue than the ring.
+	SeveralQueues bool
 }
 
 // Device is the socket of a Ring.
@@ -42,9 +43,12 @@ type Device interface {
 	Reclaim(first, limit uint32) uint32
 	// Reset replaces the socket, which takes back what was published, and
 	// forgets all completions. After an error the frames may not be written, until
-	// another Reset succeeds.
+	// another Reset succeeds. The error is ErrReopening if that is worth waiting for.
 	Reset() error
 }
+
+// ErrReopening is a Device's word that a new socket is on its way.
+var ErrReopening = errors.New("the TX socket is being replaced")
 
 const (
 	// window is what one kick takes in copy mode, and so a full batch.
@@ -53,8 +57,7 @@ const (
 	zeroCopyBatch = 64
 )
 
-// ringLane ties position i to frame i modulo the size. Positions wrap, and
-// freed ≤ settled ≤ published ≤ flushed ≤ tail.
+// ringLane ties position i to frame i modulo the size.
 type ringLane struct {
 	Ring
 	q       *Queue
@@ -64,14 +67,8 @@ type ringLane struct {
 	moving  []xdp.Desc // requeue's scratch
 	batch   uint32
 
-	freed     uint32 // frames before it may be written again
-	settled   uint32 // datagrams before it have their outcome
-	published uint32
-	flushed   uint32 // tail at the last flush
-	tail      uint32
-	limit     uint32 // of tail: freed plus the size, or 0 while there is no socket
-	marked    int    // slots that are continued or asked; free ones are neither
-	skew      uint32 // the TX ring's index less the position: frames that were sent again
+	positions
+	marked int // slots that are continued or asked; free ones are neither
 
 	refusal refusal
 
@@ -83,17 +80,29 @@ type ringLane struct {
 	stalledSince time.Time
 }
 
+// positions wrap, and freed ≤ settled ≤ published ≤ flushed ≤ tail.
+type positions struct {
+	freed     uint32 // frames before it may be written again
+	settled   uint32 // datagrams before it have their outcome
+	published uint32
+	flushed   uint32 // tail at the last flush
+	tail      uint32
+	limit     uint32 // of tail: freed plus the size, or 0 while there is no socket
+	skew      uint32 // the TX ring's index less the position: frames that were sent again
+}
+
 // slot describes one frame. The last frame of a datagram carries its identity.
 type slot struct {
 	seq       uint64
 	peer      netip.AddrPort
 	continued bool
 	asked     bool
+	exact     bool // only with asked
 }
 
 // SetRing gives the queue its ring, in place of any that it had.
 func (q *Queue) SetRing(r Ring) {
-	q.DropRing(errReplaced)
+	q.dropRings(errReplaced)
 	q.AddRing(r)
 }
 
@@ -109,11 +118,21 @@ func (q *Queue) AddRing(r Ring) {
 	if r.ZeroCopy {
 		l.batch = zeroCopyBatch
 	}
-	q.ring, q.rings = l, append(q.rings, l)
+	q.rings = append(q.rings, l)
+	q.Reconsider()
 }
 
-// DropRing is RemoveRing for every ring.
-func (q *Queue) DropRing(cause error) {
+// ChangeLanes precedes a change of which paths are Direct. What follows it does not
+// overtake what was accepted before.
+func (q *Queue) ChangeLanes() {
+	q.Flush()
+	if q.stats.KernelSent > 0 || q.socket.posted() > 0 {
+		q.runs.behind = behind{onSocket: true, joinBy: time.Now().Add(joinPatience)}
+	}
+	q.Reconsider()
+}
+
+func (q *Queue) dropRings(cause error) {
 	for len(q.rings) > 0 {
 		q.RemoveRing(q.rings[0].Interface, cause)
 	}
@@ -127,11 +146,9 @@ func (q *Queue) RemoveRing(index int, cause error) {
 		return
 	}
 	l.fail(cause)
-	if q.rings = slices.DeleteFunc(q.rings, func(other *ringLane) bool { return other == l }); len(q.rings) > 0 {
-		q.ring = q.rings[0]
-	} else {
-		q.ring = &ringLane{q: q}
-	}
+	q.rings = slices.DeleteFunc(q.rings, func(other *ringLane) bool { return other == l })
+	q.ring = nil
+	q.Reconsider()
 	q.notePending()
 }
 
@@ -139,7 +156,15 @@ func (q *Queue) RemoveRing(index int, cause error) {
 // ring a socket. Like Put, it tries to open a lost one again.
 func (q *Queue) RingOpen(index int) bool {
 	l := q.laneOf(index)
-	return l != nil && (l.tx != nil || l.reset() == nil)
+	return l != nil && l.open() == nil
+}
+
+// open gives the lane a socket, if it has lost its own.
+func (l *ringLane) open() error {
+	if l.tx != nil {
+		return nil
+	}
+	return l.reset()
 }
 
 func (q *Queue) laneOf(index int) *ringLane {
@@ -151,16 +176,9 @@ func (q *Queue) laneOf(index int) *ringLane {
 	return nil
 }
 
-// laneFor returns the ring that path names, or else the one last used.
-func (q *Queue) laneFor(path *connect.Path) *ringLane {
-	if q.ring.Interface != path.Interface {
-		q.ring = cmp.Or(q.laneOf(path.Interface), q.ring)
-	}
-	return q.ring
-}
-
 func (l *ringLane) drained() bool {
-	if l.reclaim(); l.freed != l.tail {
+	l.reclaim()
+	if l.freed != l.tail {
 		l.watch()
 	}
 	return l.freed == l.tail

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/spare"
 )
 
 // Datagram is on its way to a kernel socket.
@@ -15,7 +17,7 @@ type Datagram struct {
 	Peer      netip.AddrPort
 	Source    netip.Addr // zero leaves it to the route
 	Scope     int        // the interface that the kernel has to be told, or 0
-	Interface int        // the one that the route names
+	Interface int        // the one that the route names, or 0
 	ECN       uint8
 	// Unresolved says that the kernel may hold it for seconds, while it looks for
 	// NextHop.
@@ -25,76 +27,115 @@ type Datagram struct {
 	Witness bool
 }
 
-// Socket is a kernel UDP socket that never blocks.
+func datagramOn(path *connect.Path, p []byte) Datagram {
+	return Datagram{
+		Data: p, Peer: path.Peer, Source: path.Source, Scope: path.Scope, Interface: path.Interface,
+		Unresolved: path.Unresolved, NextHop: path.NextHop,
+	}
+}
+
+// Socket is a kernel UDP socket that does not wait for room.
 type Socket interface {
 	// Send says that the first sent of ds left, and that the next failed ended
 	// with err. It does nothing with the rest, and with none at all if it has no
-	// room. Each Data begins in memory where the one before it ends.
-	Send(ds []Datagram) (sent, failed int, err error)
+	// room. Each Data begins in memory where the one before it ends. With now, ds is
+	// one datagram, which also fails for an ICMP error that a socket would return.
+	Send(ds []Datagram, now bool) (sent, failed int, err error)
 	// SendRun sends the first of ps as one GSO batch addressed like d. They have
 	// one length, but the last may be shorter. It may take none. err is the
 	// outcome of those taken.
 	SendRun(d Datagram, ps [][]byte) (taken int, err error)
+	// TakesGSO reports whether SendRun is worth a try on the interface with this index.
+	TakesGSO(link, size int) bool
+	// Holding reports whether the host still has a datagram that was sent, and
+	// AwaitsNextHop whether it may keep that for seconds.
+	Holding() bool
+	AwaitsNextHop() bool
 }
 
+// NoGSO has the methods of a Socket that sends datagrams one by one.
+type NoGSO struct{}
+
+// SendRun takes nothing.
+func (NoGSO) SendRun(Datagram, [][]byte) (int, error) { return 0, nil }
+
+// TakesGSO is false.
+func (NoGSO) TakesGSO(_, _ int) bool { return false }
+
+// Holding is false.
+func (NoGSO) Holding() bool { return false }
+
+// AwaitsNextHop is false.
+func (NoGSO) AwaitsNextHop() bool { return false }
+
 // noSocket stands in for a Config.Socket that is nil.
-type noSocket struct{}
+type noSocket struct{ NoGSO }
 
 var errNoSocket = advice.Add(syscall.ENOTSOCK, "the queue has no kernel socket: set Config.Socket")
 
-func (noSocket) Send(ds []Datagram) (sent, failed int, err error) { return 0, len(ds), errNoSocket }
-func (noSocket) SendRun(Datagram, [][]byte) (int, error)          { return 0, nil }
+func (noSocket) Send(ds []Datagram, _ bool) (sent, failed int, err error) {
+	return 0, len(ds), errNoSocket
+}
 
 const (
-	socketBatch = 64    // the most segments in a GSO send, on older kernels
+	socketBatch = 64    // the most segments in a GSO send, before Linux 6.9
 	socketBytes = 65487 // and the most bytes
-	socketRun   = 128   // the most segments since Linux 6.9
 	maxDatagram = 65535
 )
 
+// socketLane holds copies of the datagrams that wait for the socket.
 type socketLane struct {
-	q    *Queue
+	q     *Queue
+	*post      // nil while none waits, so that a quiet queue has no buffer
+	due   bool // some have been flushed
+	one   [1]Datagram
+}
+
+// post is a batch for the socket.
+type post struct {
 	ds   []Datagram
 	tags []tag
-	next int  // the first of ds without an outcome
-	due  bool // some of ds have been flushed
 	data []byte
-	one  [1]Datagram
+	next int // the first of ds without an outcome
 }
+
+var posts = spare.List[post]{New: func() *post { return &post{data: make([]byte, 0, maxDatagram)} }}
 
 type tag struct {
 	seq   uint64
 	asked bool
 }
 
-// Post copies d for the kernel socket. It returns the seq, or 0 if there is no
-// room even after a flush.
-func (q *Queue) Post(d Datagram, o Options) uint64 {
+// post copies d for the socket. It returns the seq, or 0 if there is no room even
+// after a flush.
+func (q *Queue) post(d *Datagram, o Options) uint64 {
 	l := &q.socket
 	if !l.fits(len(d.Data)) {
-		if q.Flush(); !l.fits(len(d.Data)) {
-			return 0
-		}
+		q.Flush()
 	}
-	if len(l.ds) == 0 {
+	if !l.fits(len(d.Data)) {
+		return 0
+	}
+	if l.post == nil {
 		q.socketFirst = !slices.ContainsFunc(q.rings, (*ringLane).busy)
 	}
-	d.ECN = o.ECN
-	l.add(&d, tag{q.stats.Accepted + 1, o.Confirm})
+	l.add(d, tag{q.stats.Accepted + 1, o.Confirm})
 	return q.accepted(!o.More || len(l.ds) == socketBatch)
 }
 
-// Write flushes and gives d straight to the kernel socket. What the kernel
-// refuses is not accepted. It returns 0 and no error if there is no room.
-func (q *Queue) Write(d Datagram, o Options) (uint64, error) {
+// Write flushes and gives d straight to the socket. What the socket refuses is not
+// accepted. It returns 0 and no error if there is no room.
+func (q *Queue) Write(d *Datagram, confirm bool) (uint64, error) {
 	l := &q.socket
-	if q.Flush(); len(l.ds) > 0 {
+	if q.Pending() {
+		q.Flush()
+	}
+	if l.post != nil {
 		return 0, nil
 	}
-	d.ECN = o.ECN
-	l.one[0] = d
-	sent, failed, err := q.cfg.Socket.Send(l.one[:])
-	l.one[0] = Datagram{}
+	l.one[0] = *d
+	sent, failed, err := q.cfg.Socket.Send(l.one[:], true)
+	l.one[0].Data = nil
 	q.stats.Kicks++
 	// ENOBUFS is a drop further down, which a socket's write does not return.
 	if sent+failed == 0 || failed > 0 && !errors.Is(err, syscall.ENOBUFS) {
@@ -102,30 +143,30 @@ func (q *Queue) Write(d Datagram, o Options) (uint64, error) {
 	}
 	q.stats.Accepted++
 	q.stats.KernelSent += uint64(sent)
-	l.report(&d, tag{q.stats.Accepted, o.Confirm}, err)
+	l.report(d, tag{q.stats.Accepted, confirm}, err)
 	return q.stats.Accepted, nil
 }
 
-// WriteRun gives the kernel socket the equal-sized datagrams that begin ps, each
-// addressed like d, without copying them first. It returns their number. That is
-// 0 where Post is the way: if something is queued, or others could join them.
-func (q *Queue) WriteRun(d Datagram, ps [][]byte, more bool) int {
-	if len(ps) == 0 || len(ps[0]) == 0 || q.Pending() {
+// writeRun gives the socket the equal-sized datagrams that begin ps, each addressed
+// like d, without copying them first. It returns their number. That is 0 where post is
+// the way: if something is queued, or others could join them.
+func (q *Queue) writeRun(d *Datagram, ps [][]byte, more bool) int {
+	size := len(ps[0])
+	if size == 0 || q.Pending() {
 		return 0
 	}
-	size := len(ps[0])
-	n, fit := 1, socketBytes/size
-	for n < min(socketRun, fit, len(ps)) && len(ps[n]) == size {
-		n++
-	}
+	fit := socketBytes / size
+	n := runLength(ps, min(MaxRun, fit))
 	if n < min(socketBatch, fit, len(ps)) && len(ps[n]) > 0 && len(ps[n]) < size && n > 1 {
 		n++ // the last segment may be shorter
 	}
 	if n == 1 || n < min(socketBatch, fit) && (more || n < len(ps)) {
 		return 0
 	}
-	q.stats.Kicks++
-	n, err := q.cfg.Socket.SendRun(d, ps[:n])
+	n, err := q.cfg.Socket.SendRun(*d, ps[:n])
+	if n > 0 {
+		q.stats.Kicks++
+	}
 	if err == nil {
 		q.stats.Accepted += uint64(n)
 		q.stats.Transmitted += uint64(n)
@@ -134,15 +175,15 @@ func (q *Queue) WriteRun(d Datagram, ps [][]byte, more bool) int {
 	}
 	for range n {
 		q.stats.Accepted++
-		q.socket.report(&d, tag{seq: q.stats.Accepted}, err)
+		q.socket.report(d, tag{seq: q.stats.Accepted}, err)
 	}
 	return n
 }
 
 // add queues a copy of d.
 func (l *socketLane) add(d *Datagram, t tag) {
-	if l.data == nil {
-		l.data = make([]byte, 0, maxDatagram)
+	if l.post == nil {
+		l.post = posts.Get()
 	}
 	start := len(l.data)
 	l.data = append(l.data, d.Data...)
@@ -150,8 +191,16 @@ func (l *socketLane) add(d *Datagram, t tag) {
 	l.ds[len(l.ds)-1].Data = l.data[start:]
 }
 
+// posted counts the datagrams that wait.
+func (l *socketLane) posted() int {
+	if l.post == nil {
+		return 0
+	}
+	return len(l.ds) - l.next
+}
+
 func (l *socketLane) fits(size int) bool {
-	return len(l.ds) == 0 || len(l.ds) < socketBatch && len(l.data)+size <= socketBytes
+	return l.post == nil || len(l.ds) < socketBatch && len(l.data)+size <= socketBytes
 }
 
 func (l *socketLane) push() {
@@ -159,8 +208,8 @@ func (l *socketLane) push() {
 		return
 	}
 	l.q.stats.Kicks++
-	for l.next < len(l.ds) {
-		sent, failed, err := l.q.cfg.Socket.Send(l.ds[l.next:])
+	for l.posted() > 0 {
+		sent, failed, err := l.q.cfg.Socket.Send(l.ds[l.next:], false)
 		if sent+failed == 0 {
 			return
 		}
@@ -168,8 +217,13 @@ func (l *socketLane) push() {
 		l.settle(sent, nil)
 		l.settle(failed, err)
 	}
-	l.due = false
-	l.ds, l.tags, l.data, l.next = l.ds[:0], l.tags[:0], l.data[:0], 0
+	l.post.free()
+	l.post, l.due = nil, false
+}
+
+func (p *post) free() {
+	*p = post{ds: p.ds[:0], tags: p.tags[:0], data: p.data[:0]}
+	posts.Put(p)
 }
 
 func (l *socketLane) settle(n int, err error) {
@@ -183,14 +237,18 @@ func (l *socketLane) report(d *Datagram, t tag, err error) {
 }
 
 func (l *socketLane) withdraw(doomed func(*Datagram) bool, cause error) {
-	ds, tags := l.ds[l.next:], l.tags[l.next:]
-	l.ds, l.tags, l.data, l.next = l.ds[:0], l.tags[:0], l.data[:0], 0
-	for i, d := range ds {
-		if doomed(&d) {
-			l.report(&d, tags[i], cause)
-			continue
-		}
-		l.add(&d, tags[i])
+	old := l.post
+	if old == nil {
+		return
 	}
-	l.due = l.due && len(l.ds) > 0
+	l.post = nil
+	for i := old.next; i < len(old.ds); i++ {
+		if d := &old.ds[i]; doomed(d) {
+			l.report(d, old.tags[i], cause)
+		} else {
+			l.add(d, old.tags[i])
+		}
+	}
+	old.free()
+	l.due = l.due && l.post != nil
 }

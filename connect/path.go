@@ -16,6 +16,9 @@ type Path struct {
 	// Direct is the longest frame that Put may build. It is 0 where only the
 	// kernel can reach the peer.
 	Direct int
+	// Fits is one more than the longest payload that Put may carry on this path, and
+	// 0 where Direct is.
+	Fits int
 	// MaxPayload is the most that fits the path's MTU.
 	MaxPayload int
 	// Interface is the index of the interface that the route names.

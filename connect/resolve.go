@@ -141,6 +141,7 @@ func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: ttl,
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
 	})
+	p.Fits = max(0, min(p.MaxPayload, p.Direct-p.HeaderLen())+1)
 }
 
 // scope returns the interface that addr is tied to, or 0 if the route decides.

@@ -3,14 +3,18 @@ package dgram
 import (
 	"context"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Info says how the endpoint runs at this moment. With several attachments it
 // describes the first that carries traffic.
-func (e *Endpoint) Info() Info { return toInfo(e.c.Info()) }
+func (e *Endpoint) Info() Info {
+	info := toInfo(e.c.Info())
+	info.Reason += e.unused
+	return info
+}
 
-func toInfo(i carrier.Info) Info {
+func toInfo(i layer.Info) Info {
 	info := Info{
 		Path: PathKernel, Reason: i.Reason, Interface: i.Interface,
 		Native: i.Native, ZeroCopy: i.ZeroCopy, Queues: i.Queues, MaxPayload: i.MaxPayload,
@@ -35,7 +39,7 @@ func (e *Endpoint) WaitInfo(ctx context.Context, old Info) (info Info, err error
 // altname, and does nothing where it has it. It can reset a NIC's link.
 //
 // It is also how an endpoint gets back an interface that it lost to an operator's
-// detach, or to another process or program. If the interface is deleted, the
+// detach, and how it takes at once one that another process has left. If the interface is deleted, the
 // endpoint attaches to the next of that name.
 func (e *Endpoint) Attach(ctx context.Context, iface string) error {
 	return e.fail("attach", e.base.Attach(ctx, iface))

@@ -4,13 +4,13 @@ import (
 	"errors"
 
 	"github.com/xdpfab/xdpfab/internal/capture"
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/inspect"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // captured wraps base for Config.Capture and Config.Inspect, if they are set. It
 // aborts base if it fails.
-func (c Config) captured(base carrier.Carrier) (carrier.Carrier, error) {
+func (c Config) captured(base layer.Layer) (layer.Layer, error) {
 	top := base
 	if c.Capture != nil {
 		var err error

@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/framed"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Config opens endpoints. The zero value works.
@@ -15,21 +18,17 @@ type Config struct {
 	// Path chooses between AF_XDP and the kernel. The default is PathAuto.
 	Path Path
 	// Interface is the name or altname of the interface for the fast path, for
-	// multicast, and for link-local addresses without a zone. The default is
-	// that of the route (Dial) or of the address (Listen), and under PathAuto it
-	// follows them. A wildcard Listen has no default, and takes the kernel path
-	// until Endpoint.Attach.
+	// multicast, and for link-local addresses without a zone. Naming it gives the
+	// endpoint the rings at once, which can reset a NIC's link. Without it,
+	// PathAuto earns them where its traffic is, on veth and virtio-net only, and
+	// PathXDP takes those of the route (Dial) or of the address (Listen).
 	Interface string
 	// LocalAddr is the address and port that Dial binds. Either may be zero.
+	// Listen and Adopt refuse it.
 	LocalAddr netip.AddrPort
 
-	// Firewall says whether the fast path keeps to netfilter and tc. By default it
-	// does under PathAuto, and bypasses them under PathXDP.
+	// Firewall says whether the fast path keeps to netfilter and tc. By default it does.
 	Firewall Firewall
-	// SurviveOutages makes the endpoint go on as a socket would, where otherwise a
-	// call fails: after an ICMP error that may pass, such as "host unreachable", and
-	// when its interface is deleted. Completions still report the errors.
-	SurviveOutages bool
 	// ReusePort lets several endpoints bind one address, as SO_REUSEPORT does. Those
 	// of one process deal the RX queues among themselves.
 	ReusePort bool
@@ -50,8 +49,8 @@ type Config struct {
 	// MaxDelay is the longest wait of a More datagram. 0 means 1 ms, negative
 	// means until flushed.
 	MaxDelay time.Duration
-	// Spin is the busy wait before a receiver sleeps. 0 means up to 50 µs
-	// while that pays, negative means never.
+	// Spin is the busy wait before a receiver sleeps. 0 means up to 50 µs while
+	// that pays and the endpoint is busy or has rings; negative means never.
 	Spin time.Duration
 	// Linger is the longest wait in Close. 0 means 1 s, negative means none.
 	Linger time.Duration
@@ -62,7 +61,7 @@ type Config struct {
 	// Pack lets small More messages of a framed endpoint share a packet.
 	Pack bool
 	// ConfirmTimeout is a framed endpoint's longest wait for the peer's word.
-	// 0 means 1 s.
+	// 0 means 1 s. A plain endpoint refuses it.
 	ConfirmTimeout time.Duration
 	// KeepAlive is how long a framed endpoint's peer may be silent before it is
 	// asked for a sign of life. Three such questions without an answer end the
@@ -125,9 +124,11 @@ const (
 // invalid is an EINVAL that says what to do instead.
 func invalid(text string) error { return advice.New(text, syscall.EINVAL) }
 
-func (c Config) check() error {
+func (c Config) check(o layer.Options) error {
 	ring := func(n int) bool { return n == 0 || n >= minRing && n <= maxRing && n&(n-1) == 0 }
 	switch {
+	case c.LocalAddr != netip.AddrPort{} && !o.Peer.IsValid():
+		return invalid("Config.LocalAddr is for Dial: leave it zero, as Listen and Adopt have an address of their own")
 	case c.Path > PathKernel:
 		return invalid(fmt.Sprintf("Config.Path is %v: use PathAuto, PathXDP or PathKernel", c.Path))
 	case !ring(c.RxRing):
@@ -151,15 +152,45 @@ func (c Config) check() error {
 func (c Config) checkModes() error {
 	switch {
 	case c.Firewall > FirewallBypass:
-		return invalid(fmt.Sprintf("Config.Firewall is %d: use FirewallDefault, FirewallObey or FirewallBypass", c.Firewall))
+		return invalid(fmt.Sprintf("Config.Firewall is %d: use FirewallObey or FirewallBypass", c.Firewall))
 	case c.SoleMember && c.Interface == "":
 		return invalid("Config.SoleMember needs Config.Interface: name the interface of the groups")
 	case c.SoleMember && c.ReusePort:
 		return invalid("Config.SoleMember and ReusePort contradict each other: set one")
 	case c.KeepAlive > 0 && !c.Framed:
 		return invalid("Config.KeepAlive needs Config.Framed at both ends: a plain UDP peer answers nothing")
+	case c.ConfirmTimeout > 0 && !c.Framed:
+		return invalid("Config.ConfirmTimeout needs Config.Framed at both ends: a plain UDP peer confirms nothing")
 	case c.Pack && !c.Framed:
 		return invalid("Config.Pack needs Config.Framed at both ends: plain UDP has no message boundaries inside a packet")
 	}
 	return nil
+}
+
+func (c Config) framing() framed.Options {
+	return framed.Options{Pack: c.Pack, ConfirmTimeout: c.ConfirmTimeout, KeepAlive: c.KeepAlive}
+}
+
+// unused names the fields that PathKernel leaves without effect, for Info.Reason. They
+// are no error, so that a program can switch paths with one flag.
+func (c Config) unused() string {
+	if c.Path != PathKernel {
+		return ""
+	}
+	var names []string
+	for _, field := range []struct {
+		name string
+		set  bool
+	}{
+		{"Firewall", c.Firewall != FirewallObey}, {"Pin", c.Pin != ""}, {"BusyPoll", c.BusyPoll}, {"Queues", c.Queues != 0},
+		{"TxRing", c.TxRing != 0}, {"Endpoints", c.Endpoints != 0}, {"NoZeroCopy", c.NoZeroCopy}, {"TrustZeroCopy", c.TrustZeroCopy},
+	} {
+		if field.set {
+			names = append(names, field.name)
+		}
+	}
+	if names == nil {
+		return ""
+	}
+	return ", which has no use for " + strings.Join(names, ", ")
 }

@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Endpoint is a UDP socket on AF_XDP or, failing that, on the kernel.
@@ -16,17 +16,17 @@ import (
 // It is safe for concurrent use. Errors are *net.OpError, and errors.Is finds
 // the errno, net.ErrClosed or os.ErrDeadlineExceeded inside. Deadlines
 // interrupt blocked calls. An endpoint belongs to the network namespace of the
-// thread that opened it. Only Close or Abort releases it, never the garbage
-// collector.
+// thread that opened it. Release it with Close or Abort.
 //
 // It is deliberately no syscall.Conn: other stacks would take the descriptor
 // and bypass the fast path.
 type Endpoint struct {
-	c       carrier.Carrier
-	base    carrier.Base
-	replier carrier.Replier     // c's, or nil
-	reader  carrier.ReadAheader // likewise
+	c       layer.Layer
+	base    layer.Base
+	replier layer.Replier // c's, as is reader
+	reader  layer.Reader
 	network string
+	unused  string // Config.unused
 	linger  time.Duration
 	header  int   // what framing takes of each packet
 	levels  Flags // the completion levels that it offers
@@ -36,6 +36,13 @@ var (
 	_ net.Conn       = (*Endpoint)(nil)
 	_ net.PacketConn = (*Endpoint)(nil)
 )
+
+// stack makes top the layer that the endpoint's calls go to.
+func (e *Endpoint) stack(top layer.Layer) *Endpoint {
+	e.c = top
+	e.replier, e.reader = layer.ReplierOf(top), layer.ReaderOf(top)
+	return e
+}
 
 // Connect fixes the peer of an unconnected endpoint, which takes in nothing
 // from others from then on. A second Connect gives EISCONN.

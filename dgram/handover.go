@@ -12,13 +12,12 @@ import (
 //
 // The socket gives the address, the peer, and the mark, TOS and TTL that Config
 // leaves zero. The endpoint serves on the kernel path at once, under PathXDP too,
-// and takes the fast path as soon as the interface is free. With an option that the
-// rings cannot honour it stays there, and Info says which. SurviveOutages is implied.
+// and takes or earns the fast path as soon as the interface is free. With an option that
+// the rings cannot honour it stays there, and Info says which.
 func (c Config) Adopt(ctx context.Context, conn *net.UDPConn) (*Endpoint, error) {
 	if conn == nil {
 		return nil, &net.OpError{Op: "adopt", Net: "udp", Err: invalid("conn is nil: pass the socket to take over")}
 	}
-	c.SurviveOutages = true
 	o := c.options("udp", netip.AddrPort{}, netip.AddrPort{})
 	o.Adopt = conn
 	e, err := c.open(ctx, o)

@@ -6,12 +6,12 @@ import (
 	"testing"
 
 	"github.com/xdpfab/xdpfab/dgram"
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Recv takes the one for the other.
 func TestMessageHasTheCarriersLayout(t *testing.T) {
-	public, inner := reflect.TypeFor[dgram.Message](), reflect.TypeFor[carrier.Message]()
+	public, inner := reflect.TypeFor[dgram.Message](), reflect.TypeFor[layer.Message]()
 	if public.NumField() != inner.NumField() {
 		t.Fatalf("%d fields and %d", public.NumField(), inner.NumField())
 	}

@@ -5,13 +5,13 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Listener serves any number of framed peers on one port and one set of rings.
-// Its peers are endpoints that Dial with Config.Framed, of any release.
+// Its peers are endpoints that Dial with Config.Framed.
 //
 // It is safe for concurrent use, and its errors are *net.OpError.
 type Listener struct {
@@ -30,10 +30,11 @@ func (c Config) ListenFramed(ctx context.Context, network, address string) (*Lis
 		return nil, &net.OpError{Op: "listen", Net: network, Err: err}
 	}
 	plain := c
-	plain.Framed, plain.Pack, plain.KeepAlive = false, false, 0
+	plain.Framed, plain.Pack = false, false
+	plain.KeepAlive, plain.ConfirmTimeout = 0, min(c.ConfirmTimeout, 0)
 	l := new(Listener)
 	l.l, err = framed.Listen(c.options(network, local, netip.AddrPort{}), c.framing(),
-		func(o carrier.Options) (_ carrier.Carrier, err error) {
+		func(o layer.Options) (_ layer.Layer, err error) {
 			if l.port, err = plain.open(ctx, o); err != nil {
 				return nil, err
 			}
@@ -65,10 +66,11 @@ func (l *Listener) AcceptEndpoint(ctx context.Context) (*Endpoint, error) {
 	if err != nil {
 		return nil, l.port.fail("accept", err)
 	}
-	return &Endpoint{
-		c: conn, base: conn.Guard(l.port.base), network: l.port.network, linger: l.port.linger,
+	e := &Endpoint{
+		unused: l.port.unused, base: conn.Guard(l.port.base), network: l.port.network, linger: l.port.linger,
 		header: wire.HeaderSize, levels: allLevels,
-	}, nil
+	}
+	return e.stack(conn), nil
 }
 
 // Close ends every Accept, and aborts the peers that were not accepted yet. As with

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/net/ipv4"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // ReadBatch waits for one datagram, copies up to len(ms) of them as
@@ -85,11 +85,11 @@ func newUDPAddr(a netip.AddrPort) *net.UDPAddr {
 // datagrams of that size. N counts the bytes accepted, also in the message that
 // failed. Any other control message, and any flag but MSG_DONTWAIT, is EINVAL.
 func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
-	how := carrier.AsSocket | carrier.More
+	how := layer.AsSocket | layer.More
 	if bad := flags &^ cmsg.DontWait; bad != 0 {
 		return 0, e.refuse(invalid(fmt.Sprintf("unsupported flags %#x: use 0 or MSG_DONTWAIT", bad)))
 	} else if flags != 0 {
-		how |= carrier.DontWait
+		how |= layer.DontWait
 	}
 	for i := range ms {
 		if err := e.writeMsg(&ms[i], how, len(ms) == 1); err != nil {
@@ -102,7 +102,7 @@ func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
 
 var gathered = sync.Pool{New: func() any { return new([]byte) }}
 
-func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) (err error) {
+func (e *Endpoint) writeMsg(m *ipv4.Message, how layer.Flags, alone bool) (err error) {
 	m.N, m.NN = 0, 0
 	var peer netip.AddrPort
 	if m.Addr != nil {
@@ -128,14 +128,14 @@ func (e *Endpoint) writeMsg(m *ipv4.Message, how carrier.Flags, alone bool) (err
 
 // writeControlled sends p as the control messages in oob say. alone says that no
 // other message follows before the flush.
-func (e *Endpoint) writeControlled(p, oob []byte, peer netip.AddrPort, how carrier.Flags, alone bool) (n, oobn int, err error) {
+func (e *Endpoint) writeControlled(p, oob []byte, peer netip.AddrPort, how layer.Flags, alone bool) (n, oobn int, err error) {
 	ctl, err := cmsg.Parse(oob)
 	if err != nil {
 		return 0, 0, e.refuse(invalid(err.Error()))
 	}
-	to := carrier.Dest{Peer: peer, Local: ctl.Local, ECN: ctl.ECN}
+	to := layer.Dest{Peer: peer, Local: ctl.Local, ECN: ctl.ECN}
 	if alone && (ctl.Segment == 0 || len(p) <= ctl.Segment) {
-		how &^= carrier.More // so that the kernel's refusal is returned
+		how &^= layer.More // so that the kernel's refusal is returned
 	}
 	n = e.sendSegments(p, ctl.Segment, to)
 	for first := n == 0; first || n < len(p); first = false {

@@ -7,9 +7,10 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/framed"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
 	"github.com/xdpfab/xdpfab/internal/inspect"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Dial returns an endpoint connected to address, with the zero Config. The
@@ -24,8 +25,7 @@ func Listen(network, address string) (*Endpoint, error) {
 	return Config{}.Listen(context.Background(), network, address)
 }
 
-// Dial returns an endpoint connected to address. It waits briefly for the next
-// hop, and like [net.Dial] it succeeds when the peer is down. ctx bounds the
+// Dial returns an endpoint connected to address. Like [net.Dial] it succeeds when the peer is down. ctx bounds the
 // call, not the endpoint.
 func (c Config) Dial(ctx context.Context, network, address string) (*Endpoint, error) {
 	peer, err := resolve(ctx, network, address)
@@ -58,13 +58,13 @@ func (c Config) Listen(ctx context.Context, network, address string) (*Endpoint,
 	return e, nil
 }
 
-func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, error) {
-	if err := cmp.Or(c.check(), ctx.Err()); err != nil {
+func (c Config) open(ctx context.Context, opts layer.Options) (*Endpoint, error) {
+	if err := cmp.Or(c.check(opts), ctx.Err()); err != nil {
 		return nil, err
 	}
-	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete}
-	var inner carrier.Carrier
-	plain := func(o carrier.Options) (carrier.Carrier, error) {
+	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete, unused: c.unused()}
+	var inner layer.Layer
+	plain := func(o layer.Options) (layer.Layer, error) {
 		conn, err := openBase(ctx, o)
 		if err != nil {
 			return nil, err
@@ -73,31 +73,28 @@ func (c Config) open(ctx context.Context, opts carrier.Options) (*Endpoint, erro
 		inner, err = c.captured(conn)
 		return inner, err
 	}
-	var err error
+	open := plain
 	if c.Framed {
 		e.levels, e.header = allLevels, wire.HeaderSize
-		e.c, err = c.framed(ctx, opts, plain)
-	} else {
-		e.c, err = plain(opts)
+		open = func(o layer.Options) (layer.Layer, error) { return framed.Open(o, c.framing(), plain) }
 	}
-	if err == nil {
-		inspect.Cover(inner, e.c)
-		e.replier = carrier.ReplierOf(e.c)
-		e.reader, _ = e.c.(carrier.ReadAheader)
+	top, err := open(opts)
+	if err != nil {
+		return nil, err
 	}
-	return e, err
+	inspect.Cover(inner, top)
+	return e.stack(top), nil
 }
 
-func (c Config) options(network string, local, peer netip.AddrPort) carrier.Options {
-	return carrier.Options{
+func (c Config) options(network string, local, peer netip.AddrPort) layer.Options {
+	return layer.Options{
 		Network: network, Local: local, Peer: peer,
 		RequireXDP: c.Path == PathXDP, KernelOnly: c.Path == PathKernel,
 		NoZeroCopy: c.NoZeroCopy, TrustZeroCopy: c.TrustZeroCopy,
 		Interface: c.Interface, Queues: c.Queues, RxRing: c.RxRing, TxRing: c.TxRing, Endpoints: c.Endpoints,
 		Completions: cmp.Or(c.Completions, defaultCompletions), MaxDelay: c.MaxDelay, Spin: c.Spin,
 		Mark: c.Mark, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment,
-		Obey:           c.Firewall == FirewallObey || c.Firewall == FirewallDefault && c.Path == PathAuto,
-		SurviveOutages: c.SurviveOutages, BusyPoll: c.BusyPoll, ReusePort: c.ReusePort,
+		Obey: c.Firewall == FirewallObey, BusyPoll: c.BusyPoll, ReusePort: c.ReusePort,
 		SoleMember: c.SoleMember, Timestamps: c.Timestamps, Pin: c.Pin,
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"unsafe"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // recvBatch bounds one Recv, so that queues take turns.
@@ -42,9 +42,9 @@ func (e *Endpoint) TryRecv(fn func(Message)) (int, error) {
 
 var errNilFunc = invalid("fn is nil: pass the function that takes each message")
 
-// lend takes a carrier.Message for a Message, as copying it field by field would stall
+// lend takes a layer.Message for a Message, as copying it field by field would stall
 // the CPU. A test compares their layouts.
-func lend(loan carrier.Loan, fn func(Message)) int {
+func lend(loan layer.Loan, fn func(Message)) int {
 	ms := loan.Messages()
 	given := 0
 	defer func() {
@@ -55,6 +55,9 @@ func lend(loan carrier.Loan, fn func(Message)) int {
 	}()
 	for i := range ms {
 		given = i + 1
+		if ms[i].ECN != 0 { // for SendMsg, to which it matters only then
+			ms[i].Stamp.MarkReceived()
+		}
 		fn(*(*Message)(unsafe.Pointer(&ms[i])))
 	}
 	return len(ms)
@@ -63,8 +66,11 @@ func lend(loan carrier.Loan, fn func(Message)) int {
 // Read copies the next datagram to p. Like a UDP socket, it discards the part
 // that does not fit, which is all of it if p is empty.
 func (e *Endpoint) Read(p []byte) (int, error) {
-	n, _, err := e.ReadFromUDPAddrPort(p)
-	return n, err
+	n, _, err := e.reader.Read(p)
+	if err != nil {
+		return 0, e.fail("read", err)
+	}
+	return n, nil
 }
 
 // ReadFrom is Read that also returns the source, a *net.UDPAddr.
@@ -75,18 +81,10 @@ func (e *Endpoint) ReadFrom(p []byte) (int, net.Addr, error) {
 
 // ReadFromUDPAddrPort is ReadFrom without allocation.
 func (e *Endpoint) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) {
-	if e.reader != nil {
-		if n, from, ok := e.reader.ReadReady(p); ok {
-			return n, from, nil
-		}
-	}
-	loan, err := e.c.Receive(1)
+	n, from, err := e.reader.Read(p)
 	if err != nil {
-		return 0, netip.AddrPort{}, e.fail("read", err)
+		return 0, from, e.fail("read", err)
 	}
-	m := &loan.Messages()[0]
-	n, from := copy(p, m.Data), m.Peer
-	loan.Return()
 	return n, from, nil
 }
 

@@ -6,8 +6,8 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Send copies p and queues it for the peer. It either returns an error, and the
@@ -20,7 +20,7 @@ func (e *Endpoint) Send(p []byte, flags Flags) (seq uint64, err error) {
 	if !e.allows(flags) {
 		return 0, e.refuse(e.explain(flags))
 	}
-	if seq, err = e.c.Send(p, carrier.Flags(flags)); err != nil {
+	if seq, err = e.c.Send(p, layer.Flags(flags)); err != nil {
 		return 0, e.fail("write", err)
 	}
 	return seq, nil
@@ -34,7 +34,7 @@ func (e *Endpoint) SendBatch(ps [][]byte, flags Flags) (n int, last uint64, err 
 	if !e.allows(flags) {
 		return 0, 0, e.refuse(e.explain(flags))
 	}
-	n, last, err = e.c.SendBatch(ps, carrier.Flags(flags))
+	n, last, err = e.c.SendBatch(ps, layer.Flags(flags))
 	return n, last, e.fail("write", err)
 }
 
@@ -43,32 +43,26 @@ func (e *Endpoint) SendTo(p []byte, to netip.AddrPort, flags Flags) (seq uint64,
 	if !e.allows(flags) {
 		return 0, e.refuse(e.explain(flags))
 	}
-	if e.replier != nil {
-		seq, err = e.replier.Reply(p, to, carrier.Flags(flags), netip.Addr{}, 0)
-	} else {
-		seq, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.Flags(flags))
-	}
-	if err != nil {
+	if seq, err = e.replier.Reply(p, to, layer.Flags(flags), netip.Addr{}, 0); err != nil {
 		return 0, e.wrap("write", to, err)
 	}
 	return seq, nil
 }
 
 // SendMsg sends m.Data to m.Peer from m.Local, so a received Message is its own
-// reply address.
+// reply address. The ECN bits of a received Message are not sent.
 func (e *Endpoint) SendMsg(m Message, flags Flags) (seq uint64, err error) {
 	if !e.allows(flags) {
 		return 0, e.refuse(e.explain(flags))
 	}
-	if m.ECN > 3 {
+	ecn := m.ECN
+	if m.arrived.Received() {
+		ecn = 0
+	}
+	if ecn > 3 {
 		return 0, e.refuse(invalid(fmt.Sprintf("Message.ECN is %d: it has two bits, use 0 to 3", m.ECN)))
 	}
-	if e.replier != nil {
-		seq, err = e.replier.Reply(m.Data, m.Peer, carrier.Flags(flags), m.Local, m.ECN)
-	} else {
-		seq, err = e.c.SendTo(m.Data, carrier.Dest{Peer: m.Peer, Local: m.Local, ECN: m.ECN}, carrier.Flags(flags))
-	}
-	if err != nil {
+	if seq, err = e.replier.Reply(m.Data, m.Peer, layer.Flags(flags), m.Local, ecn); err != nil {
 		return 0, e.wrap("write", m.Peer, err)
 	}
 	return seq, nil
@@ -77,7 +71,7 @@ func (e *Endpoint) SendMsg(m Message, flags Flags) (seq uint64, err error) {
 // Write sends p to the peer at once. Like *net.UDPConn, it leaves an oversize
 // datagram to the kernel to fragment, and returns a pending ICMP error.
 func (e *Endpoint) Write(p []byte) (int, error) {
-	if _, err := e.c.Send(p, carrier.AsSocket); err != nil {
+	if _, err := e.c.Send(p, layer.AsSocket); err != nil {
 		return 0, e.fail("write", err)
 	}
 	return len(p), nil
@@ -95,13 +89,7 @@ func (e *Endpoint) WriteTo(p []byte, addr net.Addr) (int, error) {
 
 // WriteToUDPAddrPort is WriteTo without allocation.
 func (e *Endpoint) WriteToUDPAddrPort(p []byte, to netip.AddrPort) (int, error) {
-	var err error
-	if e.replier != nil {
-		_, err = e.replier.Reply(p, to, carrier.AsSocket, netip.Addr{}, 0)
-	} else {
-		_, err = e.c.SendTo(p, carrier.Dest{Peer: to}, carrier.AsSocket)
-	}
-	if err != nil {
+	if _, err := e.replier.Reply(p, to, layer.AsSocket, netip.Addr{}, 0); err != nil {
 		return 0, e.wrap("write", to, err)
 	}
 	return len(p), nil
@@ -161,7 +149,7 @@ func (e *Endpoint) explain(flags Flags) error {
 	return invalid("DeliveryComplete and CommitComplete need Config.Framed at both ends")
 }
 
-// refuse fails a send before the carrier sees it. Every failed send flushes.
+// refuse fails a send before the layer sees it. Every failed send flushes.
 func (e *Endpoint) refuse(err error) error {
 	e.c.Flush()
 	return e.fail("write", err)
@@ -169,8 +157,8 @@ func (e *Endpoint) refuse(err error) error {
 
 // sendSegments returns how many bytes of p, cut into datagrams of that size, it could
 // send as GSO batches.
-func (e *Endpoint) sendSegments(p []byte, size int, to carrier.Dest) int {
-	if c, ok := e.c.(carrier.Segmenter); ok && size > 0 {
+func (e *Endpoint) sendSegments(p []byte, size int, to layer.Dest) int {
+	if c, ok := e.c.(layer.Segmenter); ok && size > 0 {
 		return c.SendSegments(p, size, to)
 	}
 	return 0

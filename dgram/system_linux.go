@@ -6,16 +6,17 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
-	"github.com/xdpfab/xdpfab/internal/fallback"
+	"github.com/xdpfab/xdpfab/internal/attach"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/device"
+	"github.com/xdpfab/xdpfab/internal/layer"
+	"github.com/xdpfab/xdpfab/internal/plain"
 )
 
-func openBase(ctx context.Context, o carrier.Options) (carrier.Base, error) {
-	conn, err := carrier.Open(ctx, o)
+func openBase(ctx context.Context, o layer.Options) (layer.Base, error) {
+	conn, err := attach.Open(ctx, o)
 	if errors.Is(err, host.ErrUnreadable) {
-		return fallback.Open(o, err)
+		return plain.Open(o, err)
 	} else if err != nil {
 		return nil, err
 	}

@@ -11,14 +11,14 @@ import (
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
-	"github.com/xdpfab/xdpfab/internal/carrier"
-	"github.com/xdpfab/xdpfab/internal/fallback"
+	"github.com/xdpfab/xdpfab/internal/layer"
+	"github.com/xdpfab/xdpfab/internal/plain"
 )
 
 var errNotLinux = advice.New("this system has no AF_XDP: run on Linux", errors.ErrUnsupported)
 
-func openBase(_ context.Context, o carrier.Options) (carrier.Base, error) {
-	return fallback.Open(o, errNotLinux)
+func openBase(_ context.Context, o layer.Options) (layer.Base, error) {
+	return plain.Open(o, errNotLinux)
 }
 
 func listDomains(name string) (domains []Domain, err error) {

@@ -53,9 +53,10 @@ type Path uint8
 
 const (
 	// PathAuto is a socket, only faster: the rings wherever they give a socket's
-	// result sooner, and else the kernel, with Info.Reason. It never takes generic XDP.
+	// result sooner, and else the kernel, with Info.Reason. Unless it names an
+	// interface, it takes them only while it is busy. It never takes generic XDP.
 	PathAuto Path = iota
-	// PathXDP is AF_XDP, or an error at opening. By default it bypasses the firewall.
+	// PathXDP is AF_XDP from the start, or an error at opening.
 	PathXDP
 	// PathKernel is a kernel socket, with sendmmsg, GSO and GRO.
 	PathKernel
@@ -78,11 +79,9 @@ func (p Path) String() string {
 type Firewall uint8
 
 const (
-	// FirewallDefault is FirewallObey under PathAuto, and FirewallBypass under PathXDP.
-	FirewallDefault Firewall = iota
 	// FirewallObey keeps a flow on the kernel socket until the kernel has let it
 	// through, and for good under NAT or tc.
-	FirewallObey
+	FirewallObey Firewall = iota
 	// FirewallBypass puts traffic on the rings whatever the rules say.
 	FirewallBypass
 )
@@ -96,8 +95,8 @@ type Message struct {
 	// Local is this host's address in the datagram. In SendMsg the zero value,
 	// or a group or broadcast address, leaves the choice to the route.
 	Local netip.Addr
-	// ECN is the IP header's two congestion bits. SendMsg sends them as they
-	// are, so clear them in a reply unless you mean to mark it.
+	// ECN is the IP header's two congestion bits. SendMsg does not send those of a
+	// received Message back: build a new one to mark a reply.
 	ECN     uint8
 	arrived packet.Stamp
 	// Seq is the sender's seq on a framed endpoint, for Commit. Otherwise 0.
@@ -107,10 +106,10 @@ type Message struct {
 // Time returns when the datagram reached this host, however late it was read. It
 // is zero without Config.Timestamps.
 func (m Message) Time() time.Time {
-	if m.arrived == (packet.Stamp{}) {
-		return time.Time{}
+	if at := m.arrived.UnixNano(); at != 0 {
+		return time.Unix(0, at)
 	}
-	return time.Unix(0, m.arrived.UnixNano())
+	return time.Time{}
 }
 
 // Completion is the outcome of one datagram, or an event that belongs to none.

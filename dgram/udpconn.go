@@ -7,8 +7,8 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // ReadFromUDP is ReadFrom with a typed address.
@@ -61,7 +61,7 @@ func (e *Endpoint) WriteMsgUDP(p, oob []byte, addr *net.UDPAddr) (n, oobn int, e
 
 // WriteMsgUDPAddrPort is WriteMsgUDP with a netip.AddrPort. The zero one means the peer.
 func (e *Endpoint) WriteMsgUDPAddrPort(p, oob []byte, addr netip.AddrPort) (n, oobn int, err error) {
-	n, oobn, err = e.writeControlled(p, oob, addr, carrier.AsSocket|carrier.More, true)
+	n, oobn, err = e.writeControlled(p, oob, addr, layer.AsSocket|layer.More, true)
 	e.c.Flush()
 	return n, oobn, err
 }

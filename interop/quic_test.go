@@ -202,7 +202,7 @@ func TestQUICOnABareEndpointSurvivesAnOutage(t *testing.T) {
 	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		r := rig.Routed(t, testenv.Options{})
 		to, router := f.Addr(r.B, 443), r.RouterA.Host.Netlink()
-		e := rig.Dial(t, r.A.Host, dgram.Config{SurviveOutages: true}, to)
+		e := rig.Dial(t, r.A.Host, dgram.Config{}, to)
 		q := connectQUIC(t, e, rig.ListenUDP(t, r.B.Host, to), to)
 		unreachable := &netlink.Route{Dst: netlink.NewIPNet(to.Addr().AsSlice()), Type: unix.RTN_UNREACHABLE}
 		rig.Check(t, router.RouteAdd(unreachable))

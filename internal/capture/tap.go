@@ -13,7 +13,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // maxListeners bounds the memory that a Tap's backlogs can take.
@@ -22,28 +22,38 @@ const maxListeners = 4
 // ErrCrowded refuses a Tap's next listener.
 var ErrCrowded = fmt.Errorf("%d captures of it are running already: end one", maxListeners)
 
-// Tap is a carrier that records, as Wrap does, for listeners that come and go.
+// Tap is a layer that records, as Wrap does, for listeners that come and go.
 type Tap struct {
 	recorder
 	mu sync.Mutex // held to replace outs
 }
 
 // NewTap returns a tap on inner that nobody listens to yet.
-func NewTap(inner carrier.Carrier, tos, ttl uint8) *Tap {
-	return &Tap{recorder: recorder{Carrier: inner, tos: tos, ttl: ttl}}
+func NewTap(inner layer.Layer, tos, ttl uint8) *Tap {
+	return &Tap{recorder: recorder{Layer: inner, tos: tos, ttl: ttl}}
 }
 
-// ReadReady keeps inner's short way open while nobody listens.
-func (t *Tap) ReadReady(p []byte) (int, netip.AddrPort, bool) {
-	if c, ok := t.Carrier.(carrier.ReadAheader); ok && t.outs.Load() == nil {
-		return c.ReadReady(p)
+// Reader keeps inner's short way open while nobody listens. A Read that is waiting when
+// a listener comes would hide its datagram, so it takes that way only for what has arrived.
+func (t *Tap) Reader() layer.Reader { return tapReader{t, layer.ByReceive(t)} }
+
+type tapReader struct {
+	t    *Tap
+	slow layer.Reader
+}
+
+func (r tapReader) Read(p []byte) (int, netip.AddrPort, error) {
+	if c, ok := r.t.Layer.(layer.ReadAheader); ok && r.t.outs.Load() == nil {
+		if n, from, ok := c.ReadReady(p); ok {
+			return n, from, nil
+		}
 	}
-	return 0, netip.AddrPort{}, false
+	return r.slow.Read(p)
 }
 
 // SendSegments keeps inner's short way open while nobody listens.
-func (t *Tap) SendSegments(p []byte, size int, to carrier.Dest) int {
-	if c, ok := t.Carrier.(carrier.Segmenter); ok && t.outs.Load() == nil {
+func (t *Tap) SendSegments(p []byte, size int, to layer.Dest) int {
+	if c, ok := t.Layer.(layer.Segmenter); ok && t.outs.Load() == nil {
 		return c.SendSegments(p, size, to)
 	}
 	return 0

@@ -99,7 +99,7 @@ func (q *Queue) Push(e Entry) {
 
 func (q *Queue) add(s slot) {
 	if q.n == len(q.slots) {
-		grown := make([]slot, max(64, 2*q.n))
+		grown := make([]slot, max(8, 2*q.n))
 		copy(grown[copy(grown, q.slots[q.head:]):], q.slots[:q.head])
 		q.slots, q.head = grown, 0
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -29,6 +30,14 @@ type attachError struct {
 
 func (e *attachError) Unwrap() error { return e.error }
 
+// blame ties err to the conditions, unless it is a shortage, which passes by itself.
+func (c conditions) blame(err error) error {
+	if slices.Contains([]error{unix.ENOMEM, unix.EMFILE, unix.ENFILE, unix.EAGAIN, unix.EINTR}, errno(err)) {
+		return err
+	}
+	return &attachError{err, c}
+}
+
 // open checks all that it can before it attaches, which can reset the link.
 func (d *device) open(ctx context.Context, r Request) error {
 	probe, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
@@ -37,6 +46,11 @@ func (d *device) open(ctx context.Context, r Request) error {
 	}
 	_ = unix.Close(probe)
 
+	if r.Earned {
+		if err := resetsLink(d.link); err != nil {
+			return err
+		}
+	}
 	driver := describe(d.link)
 	if err := checkVF(d.link.Name, driver.VF); err != nil {
 		return err
@@ -61,7 +75,7 @@ func (d *device) open(ctx context.Context, r Request) error {
 		if stays, _ := d.program.Attached(); stays && d.pin != "" {
 			return err // the next try attaches nothing
 		}
-		return &attachError{explain(err, d.link.Name), now}
+		return now.blame(explain(err, d.link.Name))
 	}
 	if driver.Name == nic.HyperV {
 		d.background.Go(d.watchForVF)
@@ -106,8 +120,13 @@ func (d *device) attachInBestMode(ctx context.Context, r Request, driver nic.Tra
 		}
 		return before, nil, err
 	}
+	if r.Yields && d.guarded() && d.guard.holdsBack() {
+		d.mode.Native = true
+		return inspect(d.link.Name), nil, nil
+	}
 	before, err = d.attach(ctx)
-	if d.mode.Native = err == nil; !d.mode.Native {
+	d.mode.Native = err == nil
+	if !d.mode.Native {
 		refusal, err = d.attachGeneric(r, driver, err)
 	}
 	return before, refusal, err
@@ -131,7 +150,7 @@ func (d *device) attachGeneric(r Request, driver nic.Traits, native error) (refu
 	case errors.Is(native, unix.EBUSY), errors.Is(native, unix.EEXIST):
 		return nil, advice.Add(errno(native), fmt.Sprintf(
 			"%s has another XDP program: stop the process that attached it (`ip link show %s` gives its id), "+
-				"share the interface through Config.Pin and `xdpfab attach`, or use the kernel path", name, advice.Quote(name)))
+				"or use the kernel path", name, advice.Quote(name)))
 	case errors.Is(native, unix.EPERM), errors.Is(native, context.Canceled), errors.Is(native, context.DeadlineExceeded):
 		return nil, native
 	}

@@ -32,6 +32,8 @@ func shunZeroCopy(r Request, t nic.Traits, device *host.Link) string {
 	switch {
 	case r.NoZeroCopy:
 		return "Config.NoZeroCopy is set"
+	case r.Earned && device.Kind == "":
+		return "zero-copy would reset the queues of " + device.Name + ": set Config.Interface to accept that"
 	case t.ZeroCopy == nic.No, t.ZeroCopy == nic.Unknown && device.Kind != "":
 		return cmp.Or(device.Kind, t.Name, device.Name) + " has no zero-copy"
 	case !r.TrustZeroCopy && LosesInZeroCopy(t):

@@ -37,6 +37,15 @@ type Request struct {
 	Generic bool
 	// Pin is a folder on bpffs in which the program outlives the process, or "".
 	Pin string
+	// Yields lets the program leave a veth while it does harm there.
+	Yields bool
+	// Earned is for an endpoint that has not named the interface. It attaches only where
+	// that resets no link, and gives its place to one that names it or is busier. Rate is
+	// its traffic, in datagrams a second.
+	Earned bool
+	Rate   float64
+	// Merged counts the datagrams that the endpoint's socket got in GSO runs. It may be nil.
+	Merged *atomic.Uint64
 	// After is the error of the last try, if nobody has asked for this one. Then
 	// Acquire attaches only if what caused that error may have changed.
 	After error
@@ -76,6 +85,7 @@ type device struct {
 	pool       *pool
 	conditions conditions
 
+	guard    *guard
 	filters  filters
 	detached atomic.Bool // by somebody else
 }
@@ -106,8 +116,9 @@ func Acquire(ctx context.Context, r Request) (lease *Lease, err error) {
 	if err != nil {
 		err = explain(err, link.Name)
 		if closed := d.leave(); closed != nil {
-			if <-closed; !errors.Is(err, unix.ENOBUFS) { // which is no room beside others that have just left
-				err = &attachError{err, d.conditions}
+			<-closed
+			if !errors.Is(err, unix.ENOBUFS) { // which is no room beside others that have just left
+				err = d.conditions.blame(err)
 			}
 		}
 		return nil, err
@@ -143,8 +154,10 @@ func find(key deviceKey, link *host.Link) (d *device, first, joined bool) {
 	devices.Lock()
 	defer devices.Unlock()
 	d = devices.open[key]
-	if first = d == nil; first {
+	first = d == nil
+	if first {
 		d = &device{deviceKey: key, link: link, opened: make(chan struct{}), stopped: make(chan struct{}), closed: make(chan struct{})}
+		d.guard = newGuard(d)
 		devices.open[key] = d
 		key.host.Retain()
 	}
@@ -159,6 +172,9 @@ func (d *device) start(ctx context.Context, r Request) error {
 	err := r.Host.Do(func() error { return d.open(ctx, r) })
 	if err == nil {
 		d.background.Go(d.watch)
+		if d.guarded() {
+			d.background.Go(d.guard.run)
+		}
 		close(d.opened)
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
@@ -62,4 +63,23 @@ func describe(device *host.Link) nic.Traits {
 func bounded(d nic.Driver) nic.Driver {
 	d.RX, d.TX, d.MaxRX = min(d.RX, maxQueues), min(d.TX, maxQueues), min(d.MaxRX, maxQueues)
 	return d
+}
+
+// ResetsLink says why an endpoint that has not named an interface must not attach to
+// it, or returns nil. device is DeviceOf's.
+func ResetsLink(h *host.Host, device *host.Link) error {
+	devices.Lock()
+	defer devices.Unlock()
+	if d := devices.open[deviceKey{h, device.Life}]; d != nil && !d.ending {
+		return nil
+	}
+	return resetsLink(device)
+}
+
+func resetsLink(device *host.Link) error {
+	if device.Kind == "veth" || device.Kind == "" && device.Bus == "virtio" {
+		return nil
+	}
+	return advice.Add(unix.EOPNOTSUPP, fmt.Sprintf(
+		"attaching can take the link of %s down for a moment: set Config.Interface to accept that", advice.Printable(device.Name)))
 }

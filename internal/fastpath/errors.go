@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -16,13 +15,10 @@ import (
 // bound a queue.
 var ErrQueueTaken = fmt.Errorf("%w", unix.EBUSY)
 
-// MayHeal reports whether an error of Acquire can go away unannounced, and is worth
-// another try. A process gains no privileges by waiting, and taking an interface
-// as soon as it is free would rob a service that is restarting.
+// MayHeal reports whether an error of Acquire is worth another try. A process gains no
+// privileges by waiting.
 func MayHeal(err error) bool {
-	return !slices.ContainsFunc([]error{unix.EPERM, unix.EACCES, unix.EAFNOSUPPORT, unix.EBUSY, unix.EEXIST}, func(lasting error) bool {
-		return errors.Is(err, lasting)
-	})
+	return !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EACCES) && !errors.Is(err, unix.EAFNOSUPPORT)
 }
 
 // errno strips what libraries have wrapped around one.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -22,12 +23,15 @@ type Lease struct {
 	Mode
 	TX       batch.Ring
 	MaxFrame int // the longest that TX takes
+	// InRuns counts the datagrams of its RX rings that look like the pieces of GSO sends.
+	InRuns atomic.Uint64
 
 	device *device
 	pool   *pool
 	filter *filter
 	share  share
 	sender *reopener
+	tenant *tenant
 
 	// With a SharedSocket, another lease's base can stand for this one's too.
 	steeredAt, queues atomic.Int32
@@ -58,19 +62,33 @@ func (r *Receiver) Refill(from, to uint32) { r.queue.refill(r.Ring, from, to) }
 
 // lend runs in the device's namespace.
 func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
-	s, err := d.pool.take(ctx, r)
+	if !r.Yields {
+		if err := d.guard.insist(ctx); err != nil {
+			return nil, err
+		}
+	}
+	l := &Lease{Mode: d.mode, device: d, pool: d.pool}
+	l.tenant = &tenant{yields: r.Yields, inRuns: &l.InRuns, merged: cmp.Or(r.Merged, new(atomic.Uint64))}
+	l.tenant.earned.Store(r.Earned)
+	l.SetRate(r.Rate)
+	s, err := d.pool.take(ctx, r, l.tenant)
 	if err != nil {
+		if !r.Yields {
+			d.guard.relent()
+		}
 		return nil, err
 	}
-	tx := &reopener{sender: &sender{
+	tx := &reopener{link: r.Link, zeroCopy: d.mode.ZeroCopy, sender: &sender{
 		host: d.host, queue: s.txQueue, first: s.txFirst, done: s.txQueue.done[s.txFirst:][:s.txFrames], inPlace: d.mode.ZeroCopy || d.mode.inPlace,
 	}}
-	l := &Lease{Mode: d.mode, device: d, pool: d.pool, share: s, sender: tx, filter: d.filters.join(r.Link)}
+	l.share, l.sender = s, tx
+	l.filter = d.filters.join(r.Link)
 	size := d.pool.plan.frameSize
 	_, l.MaxFrame = d.mode.maxFrames(size)
 	l.TX = batch.Ring{
 		Device: tx, Interface: r.Link.Index, Frames: s.txQueue.umem.Mem[s.txFirst*size:][:s.txFrames*size], Addr: uint64(s.txFirst * size),
 		FrameSize: size, ZeroCopy: d.mode.ZeroCopy, Exact: KernelAtLeast(6, 18),
+		BackPressure: l.Veth(), SeveralQueues: d.pool.plan.queues > 1,
 	}
 	if err = tx.open(); err == nil {
 		err = l.openReceivers()
@@ -128,6 +146,9 @@ func (l *Lease) TakeUpQueues() error {
 // Shortcoming says why the lease has less than the best mode, or returns "".
 func (l *Lease) Shortcoming() string {
 	_, shortfall := l.pool.state()
+	if shortfall == "" && l.share.quota < minDefaultRxRing && !l.pool.plan.fixedRX && l.share.quota == l.pool.plan.rx {
+		shortfall = fmt.Sprintf("for want of memory an RX ring holds only %d datagrams: lower Config.Endpoints or Queues", l.share.quota)
+	}
 	return cmp.Or(shortfall, l.Reason)
 }
 
@@ -152,11 +173,12 @@ func (l *Lease) Dropped() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.released {
-		l.dropped = 0
+		var sum uint64
 		for _, r := range l.rx {
 			n, _ := r.socket.Dropped()
-			l.dropped += n
+			sum += n
 		}
+		l.dropped = max(l.dropped, sum) // a socket that cannot be asked says 0
 	}
 	return l.dropped
 }
@@ -184,7 +206,8 @@ func AwaitFrames() {
 func (l *Lease) Quiesce() {
 	l.sockets.Lock()
 	defer l.sockets.Unlock()
-	switch l.sender.await(); {
+	l.sender.await()
+	switch {
 	case l.quiet:
 	case l.sender.socket == nil:
 		AwaitFrames()
@@ -208,9 +231,12 @@ func (l *Lease) release() {
 	l.mu.Lock()
 	l.released = true
 	l.mu.Unlock()
-	l.pool.expect()
+	l.pool.expect(l.share)
 	l.device.filters.leave(l.filter)
 	l.device.background.Go(func() {
+		if !l.tenant.yields {
+			l.device.guard.relent()
+		}
 		l.Quiesce()
 		// The other leases get back every frame that was left unread.
 		for _, r := range l.RX() {

@@ -17,6 +17,7 @@ const (
 	defaultEndpoints = 8
 	defaultTxRing    = 256
 	maxDefaultRxRing = 2048
+	// minDefaultRxRing is the burst of small datagrams that a socket's default buffer holds.
 	minDefaultRxRing = 256
 	// defaultRxFrames is what an endpoint gets on all queues together.
 	defaultRxFrames = 4096
@@ -81,7 +82,7 @@ func (p plan) inZeroCopy(ring int) plan {
 // forMany lowers the default rings of more than defaultEndpoints.
 func (p plan) forMany() plan {
 	for p.endpoints > defaultEndpoints && p.memory()-p.spareMemory() > p.manyMemory() {
-		switch canRX, canTX := !p.fixedRX && p.rx > block, !p.fixedTX && p.tx > block; {
+		switch canRX, canTX := !p.fixedRX && p.rx > minDefaultRxRing, !p.fixedTX && p.tx > block; {
 		case canRX && (p.rx >= p.tx || !canTX):
 			p.rx /= 2
 		case canTX:
@@ -144,6 +145,8 @@ func (p *plan) shrink() bool {
 		p.tx /= 2
 	case !p.fixedEnd && p.endpoints > 1:
 		p.endpoints--
+	case !p.fixedRX && p.endpoints > defaultEndpoints && p.rx > block:
+		p.rx /= 2
 	default:
 		return false
 	}
@@ -201,3 +204,12 @@ func Lockable() uint64 {
 }
 
 func powerOfTwo(atLeast int) int { return 1 << bits.Len(uint(max(atLeast, 1)-1)) }
+
+// CheckSizes refuses sizes that would be too large on any interface.
+func CheckSizes(r Request) error {
+	p := newPlan(r, 1, 1).least()
+	if p.memory() <= manyEndpointsMemory { // which spares most callers the reading of the limits
+		return nil
+	}
+	return p.check(limits{unix.RLIM_INFINITY, memoryLimits().share})
+}

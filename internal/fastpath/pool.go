@@ -29,7 +29,7 @@ type pool struct {
 	mu         sync.Mutex // never held while the kernel may wait
 	queues     []*queue   // only ever appended to
 	shortfall  string     // why the interface's later queues are not among them
-	taken      []bool     // by slot
+	tenants    []*tenant  // by slot; nil where it is free
 	claimed    int        // the RX quotas together
 	ringGrowth int        // of the NIC's RX rings, since opening
 	returning  int        // shares that a release is about to give back
@@ -45,19 +45,25 @@ type share struct {
 }
 
 func newPool(sizes plan, queues []*queue) *pool {
-	return &pool{plan: sizes, queues: queues, taken: make([]bool, sizes.endpoints)}
+	return &pool{plan: sizes, queues: queues, tenants: make([]*tenant, sizes.endpoints)}
 }
 
 // take waits for shares that are on their way back before it gives up.
-func (p *pool) take(ctx context.Context, r Request) (share, error) {
+func (p *pool) take(ctx context.Context, r Request, t *tenant) (share, error) {
 	if p.generic != nil && !r.Generic {
 		return share{}, p.generic
 	}
 	for {
 		returned := p.returned.Next()
-		s, ok, later := p.tryTake(r)
+		s, ok, later := p.tryTake(r, t)
 		if ok {
 			return s, nil
+		}
+		var patience <-chan time.Time
+		if !later && p.couldHold(r) && p.displace(t) {
+			r.Host.Changed.Notify()
+			r.After = nil // the place that is about to be free is this request's
+			later, patience = true, time.After(busyWait)
 		}
 		if !later {
 			return s, advice.Add(unix.ENOBUFS, fmt.Sprintf(
@@ -66,27 +72,29 @@ func (p *pool) take(ctx context.Context, r Request) (share, error) {
 		}
 		select {
 		case <-returned:
+		case <-patience:
 		case <-ctx.Done():
 			return s, ctx.Err()
 		}
 	}
 }
 
-func (p *pool) tryTake(r Request) (s share, ok, later bool) {
+func (p *pool) tryTake(r Request, t *tenant) (s share, ok, later bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if r.After != nil && time.Since(p.vacated) < vacancyWait {
 		return s, false, false
 	}
-	s = share{slot: slices.Index(p.taken, false), quota: cmp.Or(r.RxRing, p.plan.rx), txFrames: cmp.Or(r.TxRing, p.plan.tx)}
+	s = share{slot: slices.Index(p.tenants, nil), quota: cmp.Or(r.RxRing, p.plan.rx), txFrames: cmp.Or(r.TxRing, p.plan.tx)}
 	if s.slot < 0 || p.claimed+s.quota > p.plan.endpoints*p.plan.rx {
 		return s, false, p.returning > 0
 	}
 	// Starting at the slot spreads the leases over the TX queues.
 	for i := range p.plan.txQueues {
 		s.txQueue = p.queues[(s.slot+i)%p.plan.txQueues]
-		if s.txFirst = s.txQueue.lendFrames(s.txFrames); s.txFirst >= 0 {
-			p.taken[s.slot], p.claimed = true, p.claimed+s.quota
+		s.txFirst = s.txQueue.lendFrames(s.txFrames)
+		if s.txFirst >= 0 {
+			p.tenants[s.slot], p.claimed = t, p.claimed+s.quota
 			p.circulate()
 			return s, true, false
 		}
@@ -112,16 +120,19 @@ func (p *pool) followRing(frames int) {
 }
 
 // expect announces a giveBack.
-func (p *pool) expect() {
+func (p *pool) expect(s share) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.returning++
+	p.tenants[s.slot].displaced.Store(true) // so that nobody waits for it a second time
 }
 
 func (p *pool) giveBack(s share) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.taken[s.slot], p.claimed, p.returning, p.vacated = false, p.claimed-s.quota, p.returning-1, time.Now()
+	p.tenants[s.slot], p.vacated = nil, time.Now()
+	p.claimed -= s.quota
+	p.returning--
 	s.txQueue.markLent(s.txFirst, s.txFrames, false)
 	p.returned.Notify()
 }
@@ -138,4 +149,9 @@ func (p *pool) state() (queues []*queue, shortfall string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.queues, p.shortfall
+}
+
+// couldHold reports whether r would fit if the pool were empty.
+func (p *pool) couldHold(r Request) bool {
+	return r.RxRing <= p.plan.endpoints*p.plan.rx && r.TxRing <= p.plan.txFrames(0)
 }

@@ -3,6 +3,11 @@ package fastpath
 import (
 	"errors"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/batch"
+	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 // reopenPause separates tries to replace a TX socket, which can fail for want of
@@ -13,12 +18,14 @@ const reopenPause = 100 * time.Millisecond
 // 15 ms, unless somebody holds the RTNL lock.
 const reopenPatience = 500 * time.Millisecond
 
-var errReopening = errors.New("the TX socket is being replaced")
+var errReopenLate = errors.New("the TX socket is slow to be replaced")
 
 // reopener is a sender whose Reset does not wait: closing a socket takes an RCU
 // grace period, and binding the next takes the RTNL lock.
 type reopener struct {
 	*sender
+	link     *host.Link
+	zeroCopy bool
 	result   chan error // of the Reset under way, or nil
 	started  time.Time
 	failure  error
@@ -38,24 +45,33 @@ func (r *reopener) Reset() error {
 	}
 	select {
 	case err := <-r.result:
-		if r.result = nil; err != nil && !r.held {
+		r.result = nil
+		if err != nil && !r.held {
 			r.failure, r.failedAt = err, time.Now()
 		}
 		return err
 	default:
-		return errReopening
 	}
+	if time.Since(r.started) < reopenPatience {
+		return batch.ErrReopening
+	}
+	return errReopenLate
 }
 
-// TXExpected reports that a TX socket is about to replace a lost one. It is for the
-// user of TX.
-func (l *Lease) TXExpected() bool {
-	return l.sender.result != nil && time.Since(l.sender.started) < reopenPatience
+// Kick also learns of a deleted interface whose event was lost. Zero-copy drivers have
+// other uses for that errno.
+func (r *reopener) Kick() error {
+	err := r.sender.Kick()
+	if err != nil && errors.Is(err, unix.ENXIO) && !r.zeroCopy {
+		r.host.End(r.link)
+	}
+	return err
 }
 
 func (r *reopener) replace(result chan<- error) {
 	err := r.sender.Reset()
-	if result <- err; err == nil {
+	result <- err
+	if err == nil {
 		r.host.Invalidated.Notify() // for those who wait for Info
 	}
 }

@@ -51,7 +51,8 @@ func (h *reservation) take(ctx context.Context, wish plan) (err error) {
 		if !errors.Is(err, unix.ENOBUFS) || try >= patientTries && !h.sizes.shrink() {
 			return err
 		}
-		if time.Sleep(unchargeWait); ctx.Err() != nil {
+		time.Sleep(unchargeWait)
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 	}

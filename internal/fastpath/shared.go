@@ -107,6 +107,17 @@ func (s *SharedSocket) Connected(local, peer netip.AddrPort) {
 	_ = p.reconcile()
 }
 
+// Alone reports whether the process has no other socket on the port.
+func (s *SharedSocket) Alone() bool {
+	steered.Lock()
+	defer steered.Unlock()
+	n := 0
+	for _, group := range steered.ports[s.key].groups {
+		n += len(group)
+	}
+	return n == 1
+}
+
 // Close calls closeSocket. No lease is steered for the socket any more.
 func (s *SharedSocket) Close(closeSocket func()) {
 	order := &bindOrder[int(s.key.port)%len(bindOrder)]

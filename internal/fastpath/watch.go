@@ -38,9 +38,9 @@ func (d *device) watch() {
 	}
 }
 
-// stillAttached waits for the kernel. If that cannot be asked, it reports true.
+// stillAttached waits for the kernel. If that gives no answer, the program counts as attached.
 func (d *device) stillAttached() bool {
-	if attached, err := d.program.Attached(); attached || err != nil {
+	if attached, err := d.guard.attached(); attached || err != nil {
 		return true
 	}
 	d.host.Sync() // so that a deletion is known as such

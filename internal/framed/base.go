@@ -9,18 +9,18 @@ import (
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // sharedBase is a Listener's socket as an accepted Conn may use it: to look at, but
 // not to change for all the other peers.
 type sharedBase struct {
-	carrier.Base
+	layer.Base
 	c *Conn
 }
 
 // Guard returns what an accepted Conn may do with base, which is its Listener's.
-func (c *Conn) Guard(base carrier.Base) carrier.Base { return sharedBase{base, c} }
+func (c *Conn) Guard(base layer.Base) layer.Base { return sharedBase{base, c} }
 
 func errShared(remedy string) error {
 	return advice.New("an accepted endpoint shares its socket with the listener's other peers: "+remedy, syscall.EINVAL)
@@ -39,7 +39,7 @@ func (sharedBase) File() (*os.File, error) {
 	return nil, errShared("it cannot be handed on, so let the peers connect to the successor")
 }
 
-func (b sharedBase) Attachments() []carrier.Info {
+func (b sharedBase) Attachments() []layer.Info {
 	if b.c.isReleased() {
 		return nil
 	}

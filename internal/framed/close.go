@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/capture"
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // noticeLinger is the time that inner gets to send a Close or Reset notice.
@@ -85,14 +85,20 @@ func (c *Conn) release(abort bool) (err error) {
 	c.gone.Notify()
 	c.sync()
 	told := c.s.Leave(abort)
+	pumped := c.pump.done
 	c.unlock()
 	if told {
 		err = closeAfterNotices(c.inner, abort)
 	} else {
 		err = c.inner.Abort()
 	}
-	c.pump.await()
+	if pumped != nil {
+		<-pumped
+	}
 	c.lock()
+	if c.pump.timer != nil {
+		c.pump.timer.Stop()
+	}
 	c.sync()
 	c.s.Released()
 	c.timer.Stop()
@@ -104,7 +110,7 @@ func (c *Conn) release(abort bool) (err error) {
 
 // closeAfterNotices lets the last packets leave. With abort it does not wait for the
 // rest of a Close, which can need the RTNL lock.
-func closeAfterNotices(inner carrier.Carrier, abort bool) error {
+func closeAfterNotices(inner layer.Layer, abort bool) error {
 	if !abort {
 		return inner.Close(noticeLinger)
 	}

@@ -1,4 +1,4 @@
-// Package framed wraps a carrier, called inner throughout, in the framed
+// Package framed wraps a layer, called inner throughout, in the framed
 // protocol. Package session is the protocol's state machine. This package gives
 // it a lock, a timer and the network, and blocks the calls that have to wait.
 //
@@ -14,6 +14,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"net"
 	"net/netip"
 	"sync"
@@ -21,11 +22,11 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/deadline"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
@@ -43,9 +44,9 @@ type Options struct {
 	KeepAlive      time.Duration
 }
 
-// Conn is a framed carrier.
+// Conn is a framed layer.
 type Conn struct {
-	inner       carrier.Carrier
+	inner       layer.Layer
 	completions *cq.Queue
 	reports     reports
 	epoch       time.Time
@@ -70,10 +71,10 @@ type Conn struct {
 	released   bool // inner is closed or closing: no more packets are handled
 }
 
-var _ carrier.Carrier = (*Conn)(nil)
+var _ layer.Layer = (*Conn)(nil)
 
-// Open calls open to get the inner carrier, and wraps it. It does not wait for the peer.
-func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carrier, error)) (*Conn, error) {
+// Open calls open to get the inner layer, and wraps it. It does not wait for the peer.
+func Open(o layer.Options, f Options, open func(layer.Options) (layer.Layer, error)) (layer.Layer, error) {
 	if err := cmp.Or(unicast(o.Peer), unicast(o.Local)); err != nil {
 		return nil, err
 	}
@@ -83,6 +84,7 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 
 	// The session ends each of its batches with a flush.
 	o.MaxDelay, o.Report = -1, c.reports.add
+	o.Framed = true
 	inner, err := open(o)
 	if err != nil {
 		return nil, err
@@ -90,7 +92,10 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 	c.lock()
 	defer c.unlock()
 	c.inner, c.link.inner = inner, inner
-	if o.Peer.IsValid() {
+	if _, peer := inner.Addrs(); peer.IsValid() { // also that of an adopted socket
+		if err := unicast(peer); err != nil {
+			return nil, errors.Join(err, inner.Abort())
+		}
 		c.startHandshake()
 	}
 	c.startPump()
@@ -98,7 +103,7 @@ func Open(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carr
 }
 
 // newConn returns a Conn that has no session or inner yet, and the session's Config.
-func newConn(o *carrier.Options, f Options) (*Conn, session.Config) {
+func newConn(o *layer.Options, f Options) (*Conn, session.Config) {
 	c := &Conn{completions: cq.New(o.Completions), epoch: time.Now(), timerAt: session.Never}
 	c.readable.L, c.progress.L = &c.mu, &c.mu
 	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
@@ -178,7 +183,7 @@ func (c *Conn) connectNow(peer netip.AddrPort) error {
 type untilConnected struct {
 	context.Context
 	cancel func()
-	inner  carrier.Carrier
+	inner  layer.Layer
 }
 
 func (u untilConnected) Err() error {
@@ -204,7 +209,7 @@ func (c *Conn) PayloadLimit(to netip.AddrPort) int {
 	return max(0, c.inner.PayloadLimit(to)-wire.HeaderSize)
 }
 
-func (c *Conn) Info() carrier.Info {
+func (c *Conn) Info() layer.Info {
 	info := c.inner.Info()
 	if _, peer := c.Addrs(); peer.IsValid() {
 		info.MaxPayload = c.inner.PayloadLimit(peer)
@@ -215,7 +220,7 @@ func (c *Conn) Info() carrier.Info {
 
 // Stats counts messages. A packet that inner dropped counts as one, since nobody
 // knows how many messages it held.
-func (c *Conn) Stats() carrier.Stats {
+func (c *Conn) Stats() layer.Stats {
 	below := c.inner.Stats()
 	c.lock()
 	defer c.unlock()

@@ -2,16 +2,13 @@ package framed
 
 import (
 	"errors"
-	"maps"
 	"net"
 	"net/netip"
 	"runtime"
-	"slices"
-	"syscall"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // dispatch is the Listener's goroutine. It copies each packet to its peer's session
@@ -31,9 +28,6 @@ func (l *Listener) dispatch() {
 			runtime.Gosched()
 		case errors.Is(err, net.ErrClosed):
 			return
-		case errors.Is(err, syscall.ENODEV):
-			l.linkGone(err)
-			return
 		default:
 			time.Sleep(readerPause) // it may pass, as a lack of descriptors does
 		}
@@ -42,7 +36,7 @@ func (l *Listener) dispatch() {
 
 // deliver handles the first of ms, and those that follow it to the same session. It
 // returns their number.
-func (l *Listener) deliver(ms []carrier.Message, kernel bool) int {
+func (l *Listener) deliver(ms []layer.Message, kernel bool) int {
 	m := &ms[0]
 	c := l.peer(m.Peer)
 	if c != nil {
@@ -64,7 +58,7 @@ func (l *Listener) deliver(ms []carrier.Message, kernel bool) int {
 }
 
 // input gives an accepted Conn the first of ms that are for it, and returns their number.
-func (c *Conn) input(ms []carrier.Message, kernel bool) (n int) {
+func (c *Conn) input(ms []layer.Message, kernel bool) (n int) {
 	c.lock()
 	defer c.unlock()
 	if c.released {
@@ -77,14 +71,14 @@ func (c *Conn) input(ms []carrier.Message, kernel bool) (n int) {
 }
 
 // admit makes the Conn of the caller that sent m, unless the Listener has just ended.
-func (l *Listener) admit(caller session.Caller, m *carrier.Message) bool {
+func (l *Listener) admit(caller session.Caller, m *layer.Message) bool {
 	c, cfg := newConn(&l.options, l.framing)
 	cfg.Trim = c.reports.trim
 	bound, _ := l.inner.Addrs()
 	if m.Local.IsValid() {
 		bound = netip.AddrPortFrom(m.Local, bound.Port())
 	}
-	c.inner = &share{Carrier: l.inner, l: l, c: c, local: bound, peer: m.Peer}
+	c.inner = &share{Layer: l.inner, l: l, c: c, local: bound, peer: m.Peer}
 	c.link.inner, c.turn.holder = l.inner, theListener
 
 	c.mu.Lock() // which keeps its users out until it has the session
@@ -104,26 +98,10 @@ func (l *Listener) admit(caller session.Caller, m *carrier.Message) bool {
 	return open
 }
 
-func (l *Listener) linkGone(err error) {
-	l.mu.Lock()
-	if l.cause == nil {
-		l.end(err)
-	}
-	conns := slices.Collect(maps.Values(l.peers))
-	l.mu.Unlock()
-	for _, c := range conns {
-		c.lock()
-		if c.sync(); !c.released {
-			c.s.LinkGone(err)
-		}
-		c.unlock()
-	}
-}
-
-// share is the Listener's inner carrier as one accepted Conn sees it. The Conn does
+// share is the Listener's inner layer as one accepted Conn sees it. The Conn does
 // not receive from it.
 type share struct {
-	carrier.Carrier
+	layer.Layer
 	l           *Listener
 	c           *Conn
 	local, peer netip.AddrPort
@@ -132,7 +110,7 @@ type share struct {
 func (s *share) Addrs() (local, peer netip.AddrPort) { return s.local, s.peer }
 
 // Stats is empty, since nobody knows whose packets inner dropped.
-func (s *share) Stats() carrier.Stats { return carrier.Stats{} }
+func (s *share) Stats() layer.Stats { return layer.Stats{} }
 
 // These two would affect the other peers.
 func (s *share) SetWriteDeadline(time.Time) error { return nil }

@@ -6,26 +6,26 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
-// link is inner as a session.Link. A listener's inner carrier stays unconnected
+// link is inner as a session.Link. A listener's inner layer stays unconnected
 // after it has a peer, so that it keeps sending from the address that the peer
 // wrote to, and can answer other callers with Busy.
 type link struct {
-	inner     carrier.Carrier
+	inner     layer.Layer
 	connected bool
 }
 
-func (l *link) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
-	flags |= carrier.DontWait
+func (l *link) Send(packet []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
+	flags |= layer.DontWait
 	switch {
 	case !l.connected:
 		return l.inner.SendTo(packet, to, flags)
 	case to.ECN != 0:
-		return l.inner.SendTo(packet, carrier.Dest{ECN: to.ECN}, flags)
+		return l.inner.SendTo(packet, layer.Dest{ECN: to.ECN}, flags)
 	}
 	return l.inner.Send(packet, flags)
 }
@@ -33,13 +33,13 @@ func (l *link) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 func (l *link) PayloadLimit(to netip.AddrPort) int { return l.inner.PayloadLimit(to) }
 
 // sendRun is session.Config.SendRun. One report stands for all the successes.
-func (c *Conn) sendRun(packets [][]byte, to carrier.Dest) (n int, last uint64) {
-	inner, ok := c.link.inner.(carrier.RunSender)
+func (c *Conn) sendRun(packets [][]byte, to layer.Dest) (n int, last uint64) {
+	inner, ok := c.link.inner.(layer.RunSender)
 	if !ok {
 		return 0, 0
 	}
 	if c.link.connected {
-		to = carrier.Dest{ECN: to.ECN}
+		to = layer.Dest{ECN: to.ECN}
 	}
 	if n, last = inner.SendRun(packets, to); n > 0 {
 		c.reports.put(report{cq.Entry{Seq: last}, true, uint64(n - 1)})

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const (
@@ -20,11 +20,11 @@ const (
 	defaultKeepAlive = 15 * time.Second
 )
 
-// Listener serves many peers through one inner carrier. That stays open until the
+// Listener serves many peers through one inner layer. That stays open until the
 // Listener and all that it has accepted are closed.
 type Listener struct {
-	inner   carrier.Carrier
-	options carrier.Options
+	inner   layer.Layer
+	options layer.Options
 	framing Options
 	waiting chan *Conn    // for Accept; sent to under mu
 	ended   chan struct{} // closed when cause is set
@@ -40,8 +40,8 @@ type Listener struct {
 	closed bool
 }
 
-// Listen calls open to get the inner carrier, and serves on it.
-func Listen(o carrier.Options, f Options, open func(carrier.Options) (carrier.Carrier, error)) (*Listener, error) {
+// Listen calls open to get the inner layer, and serves on it.
+func Listen(o layer.Options, f Options, open func(layer.Options) (layer.Layer, error)) (*Listener, error) {
 	if err := unicast(o.Local); err != nil {
 		return nil, err
 	}
@@ -52,6 +52,7 @@ func Listen(o carrier.Options, f Options, open func(carrier.Options) (carrier.Ca
 	}
 	// A session ends each of its batches with a flush.
 	o.MaxDelay, o.Report = -1, l.report
+	o.Framed = true
 	var err error
 	if l.inner, err = open(o); err != nil {
 		return nil, err
@@ -141,7 +142,7 @@ func (l *Listener) letGo(abort bool) error {
 }
 
 // Stats counts the packets of all peers together.
-func (l *Listener) Stats() carrier.Stats {
+func (l *Listener) Stats() layer.Stats {
 	st := l.inner.Stats()
 	l.doorMu.Lock()
 	defer l.doorMu.Unlock()

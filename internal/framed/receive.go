@@ -7,8 +7,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // pullBatch is how many packets one turn takes from inner.
@@ -36,14 +36,14 @@ type turn struct {
 	polled      bool // since then, TryReceive has found it taken
 }
 
-// loan is a session.Batch as a carrier.Loan.
+// loan is a session.Batch as a layer.Loan.
 type loan struct {
 	c *Conn
 	b *session.Batch
 }
 
-func (l *loan) Messages() []carrier.Message { return l.b.Messages }
-func (l *loan) Kernel() bool                { return l.b.Kernel }
+func (l *loan) Messages() []layer.Message { return l.b.Messages }
+func (l *loan) Kernel() bool              { return l.b.Kernel }
 
 func (l *loan) Forfeit(n int) {
 	l.c.lock()
@@ -58,7 +58,7 @@ func (l *loan) Return() {
 	c.s.Return(l.b)
 }
 
-func (c *Conn) Receive(limit int) (carrier.Loan, error) {
+func (c *Conn) Receive(limit int) (layer.Loan, error) {
 	c.lock()
 	defer c.unlock()
 	if !c.readDone() {
@@ -68,7 +68,10 @@ func (c *Conn) Receive(limit int) (carrier.Loan, error) {
 	return c.take(limit)
 }
 
-func (c *Conn) TryReceive(limit int) (carrier.Loan, error) {
+// Alert leaves the waiting to Receive, as no layer is above this one.
+func (c *Conn) Alert(func()) bool { return false }
+
+func (c *Conn) TryReceive(limit int) (layer.Loan, error) {
 	c.lock()
 	defer c.unlock()
 	if !c.readDone() {
@@ -89,7 +92,7 @@ func (c *Conn) poll() {
 			c.turn.used, c.turn.polled = true, true
 			return
 		}
-		if got := c.pullAsReader(carrier.Carrier.TryReceive); !got || c.readDone() {
+		if got := c.pullAsReader(layer.Layer.TryReceive); !got || c.readDone() {
 			return
 		}
 	}
@@ -103,7 +106,7 @@ func (c *Conn) pullAsReader(how receiveFunc) (got bool) {
 	return got
 }
 
-func (c *Conn) take(limit int) (carrier.Loan, error) {
+func (c *Conn) take(limit int) (layer.Loan, error) {
 	switch {
 	case c.closed:
 		return nil, net.ErrClosed
@@ -125,7 +128,7 @@ func (c *Conn) readDone() bool { return c.closed || c.readBy.Passed() || c.s.Rea
 func (c *Conn) awaitRead() {
 	for c.sync(); !c.readDone(); {
 		if c.turn.holder == nobody {
-			c.pullAsReader(carrier.Carrier.Receive)
+			c.pullAsReader(layer.Layer.Receive)
 			continue
 		}
 		c.settleTimer()
@@ -147,7 +150,7 @@ func (c *Conn) wakeReaders() {
 }
 
 // receiveFunc is Receive or TryReceive.
-type receiveFunc func(inner carrier.Carrier, limit int) (carrier.Loan, error)
+type receiveFunc func(inner layer.Layer, limit int) (layer.Loan, error)
 
 // pull takes a batch from inner, without the lock, and gives it to the session.
 // It reports whether there was one, and whether inner is healthy.
@@ -163,13 +166,9 @@ func (c *Conn) pull(who holder, how receiveFunc) (got, healthy bool) {
 	}
 	if err != nil {
 		// The session learns of ICMP errors from inner's reports, not from here.
-		errno, _ := errors.AsType[syscall.Errno](err)
-		healthy = errors.Is(err, os.ErrDeadlineExceeded) || carrier.IsICMP(errno)
-		if errors.Is(err, syscall.ENODEV) {
-			c.sync()
-			c.s.LinkGone(err)
-			c.pump.linkGone = true
-		} else if !healthy {
+		_, icmp := err.(syscall.Errno) //nolint:errorlint // only those are bare
+		healthy = icmp || errors.Is(err, os.ErrDeadlineExceeded)
+		if !healthy {
 			c.s.LinkError(err)
 		}
 		return false, healthy

@@ -7,8 +7,8 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // roomSpin is how long a sender keeps trying a full link before it sleeps. A
@@ -27,11 +27,11 @@ func (c *Conn) yield() {
 }
 
 // mayPack reports whether a send with these flags may try Session.Pack.
-func (c *Conn) mayPack(flags carrier.Flags) bool {
-	return flags&^carrier.DontWait == carrier.More && !c.writeBy.Passed()
+func (c *Conn) mayPack(flags layer.Flags) bool {
+	return flags&^layer.DontWait == layer.More && !c.writeBy.Passed()
 }
 
-func (c *Conn) Send(p []byte, flags carrier.Flags) (uint64, error) {
+func (c *Conn) Send(p []byte, flags layer.Flags) (uint64, error) {
 	c.mu.Lock()
 	if c.mayPack(flags) {
 		if seq, ok := c.s.Pack(p); ok {
@@ -40,18 +40,18 @@ func (c *Conn) Send(p []byte, flags carrier.Flags) (uint64, error) {
 		}
 	}
 	defer c.unlock()
-	return c.send(p, &carrier.Dest{}, flags)
+	return c.send(p, &layer.Dest{}, flags)
 }
 
 // SendTo makes to.Peer the peer of a listener that has none.
-func (c *Conn) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
+func (c *Conn) SendTo(p []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
 	c.mu.Lock()
 	defer c.unlock()
 	for c.connecting {
 		switch {
 		case c.writeBy.Passed():
 			return 0, os.ErrDeadlineExceeded
-		case flags&carrier.DontWait != 0:
+		case flags&layer.DontWait != 0:
 			return 0, cq.ErrAgain
 		}
 		c.progress.Wait()
@@ -64,10 +64,10 @@ func (c *Conn) SendTo(p []byte, to carrier.Dest, flags carrier.Flags) (uint64, e
 	return c.send(p, &to, flags)
 }
 
-func (c *Conn) SendBatch(ps [][]byte, flags carrier.Flags) (n int, last uint64, err error) {
+func (c *Conn) SendBatch(ps [][]byte, flags layer.Flags) (n int, last uint64, err error) {
 	c.lock()
 	defer c.unlock()
-	for each, packets := flags|carrier.More, 1; n < len(ps); n, packets = n+1, packets+1 {
+	for each, packets := flags|layer.More, 1; n < len(ps); n, packets = n+1, packets+1 {
 		if packets%packetsInTurn == 0 && c.turn.holder == theListener {
 			c.yield()
 		}
@@ -79,19 +79,19 @@ func (c *Conn) SendBatch(ps [][]byte, flags carrier.Flags) (n int, last uint64, 
 		if n == len(ps)-1 {
 			each = flags
 		}
-		seq, err := c.send(ps[n], &carrier.Dest{}, each)
+		seq, err := c.send(ps[n], &layer.Dest{}, each)
 		if err != nil {
 			return n, last, err
 		}
 		last = seq
 	}
-	if len(ps) == 0 && flags&carrier.More == 0 {
+	if len(ps) == 0 && flags&layer.More == 0 {
 		c.s.Flush()
 	}
 	return len(ps), last, nil
 }
 
-func (c *Conn) send(p []byte, to *carrier.Dest, flags carrier.Flags) (uint64, error) {
+func (c *Conn) send(p []byte, to *layer.Dest, flags layer.Flags) (uint64, error) {
 	for spinUntil := time.Duration(0); ; {
 		c.reports.willDeliver.Store(true)
 		if c.closed {
@@ -102,7 +102,7 @@ func (c *Conn) send(p []byte, to *carrier.Dest, flags carrier.Flags) (uint64, er
 			return 0, os.ErrDeadlineExceeded
 		}
 		seq, err := c.s.Send(p, to.Local, to.ECN, flags)
-		if err == nil || flags&carrier.DontWait != 0 || !errors.Is(err, cq.ErrAgain) {
+		if err == nil || flags&layer.DontWait != 0 || !errors.Is(err, cq.ErrAgain) {
 			return seq, err
 		}
 		if spinUntil == 0 {

@@ -15,8 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/attach"
 	"github.com/xdpfab/xdpfab/internal/capture"
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 	farewell = 250 * time.Millisecond
 )
 
-// server is a carrier that answers clients for as long as it is open.
+// server is a layer that answers clients for as long as it is open.
 type server struct {
 	*capture.Tap
 	subject  subject
@@ -36,12 +38,12 @@ type server struct {
 	running  sync.WaitGroup
 }
 
-// Serve returns a carrier that passes all on to tap, and answers in the calling
-// thread's network namespace. base is the carrier at the bottom of tap.
-func Serve(base carrier.Carrier, tap *capture.Tap) (carrier.Carrier, error) {
-	conn, ok := base.(*carrier.Conn)
+// Serve returns a layer that passes all on to tap, and answers in the calling
+// thread's network namespace. base is the layer at the bottom of tap.
+func Serve(base layer.Layer, tap *capture.Tap) (layer.Layer, error) {
+	conn, ok := base.(*attach.Conn)
 	if !ok {
-		return nil, fmt.Errorf("a %T cannot be inspected: %w", base, errors.ErrUnsupported)
+		return nil, advice.Add(errors.ErrUnsupported, "Config.Inspect needs netlink and /proc: allow them, or leave it false")
 	}
 	// Nobody can take a random name first.
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: prefix + rand.Text()})
@@ -56,11 +58,11 @@ func Serve(base carrier.Carrier, tap *capture.Tap) (carrier.Carrier, error) {
 }
 
 // Cover makes inner, if Serve returned it, report the counters of the layer above it.
-func Cover(inner, layer carrier.Carrier) {
-	if s, ok := inner.(*server); ok && inner != layer {
+func Cover(inner, top layer.Layer) {
+	if s, ok := inner.(*server); ok && inner != top {
 		s.subject.mu.Lock()
 		defer s.subject.mu.Unlock()
-		s.subject.layer = layer
+		s.subject.top = top
 	}
 }
 

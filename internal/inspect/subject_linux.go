@@ -9,16 +9,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/attach"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // subject makes the reports of one endpoint.
 type subject struct {
-	base *carrier.Conn
+	base *attach.Conn
 
-	mu       sync.Mutex // taken under the carrier's send lock, so never held in a call to it
-	layer    carrier.Carrier
+	mu       sync.Mutex // taken under the layer's send lock, so never held in a call to it
+	top      layer.Layer
 	failures []failure // one for each errno, which bounds them
 }
 
@@ -49,15 +50,15 @@ func (s *subject) noteFailure(err error) {
 
 func (s *subject) report() Report {
 	s.mu.Lock()
-	layer, failures := s.layer, slices.Clone(s.failures)
+	top, failures := s.top, slices.Clone(s.failures)
 	s.mu.Unlock()
 
-	var stats carrier.Stats
+	var stats layer.Stats
 	var byLayer uint64
-	if layer == nil {
+	if top == nil {
 		stats = s.base.Stats()
 	} else {
-		stats = layer.Stats()
+		stats = top.Stats()
 		byLayer = stats.Dropped - min(stats.Dropped, s.base.Stats().Dropped)
 	}
 	info, drops := s.base.Info(), s.base.Drops()
@@ -70,7 +71,7 @@ func (s *subject) report() Report {
 	if r.Local, r.Peer = s.base.Addrs(); info.XDP {
 		r.Path = "xdp"
 	}
-	for _, i := range append([]carrier.Info{info}, s.base.Attachments()...) {
+	for _, i := range append([]layer.Info{info}, s.base.Attachments()...) {
 		if i.Interface != "" && !slices.Contains(r.Interfaces, i.Interface) {
 			r.Interfaces = append(r.Interfaces, i.Interface)
 		}

@@ -5,25 +5,35 @@ import (
 	"time"
 )
 
-// Stamp is a time in the seven bytes that a Message has to spare, as copying a larger
-// Message slows every receive. It holds the low bits of the Unix nanoseconds, so it is
-// exact for a year. The zero value is no time.
+// Stamp fills the seven bytes that a Message has to spare, as copying a larger Message
+// slows every receive. Its top bit says that the message was received. The others are the
+// low bits of a time in Unix nanoseconds, which is exact for half a year, or zero for none.
 type Stamp [7]byte
+
+const receivedBit = 0x80
 
 // StampOf takes Unix nanoseconds, or 0 for no time.
 func StampOf(nanoseconds int64) Stamp {
 	var b [8]byte
 	binary.LittleEndian.PutUint64(b[:], uint64(nanoseconds))
+	b[6] &^= receivedBit
 	return Stamp(b[:])
 }
 
 // UnixNano undoes StampOf.
 func (s Stamp) UnixNano() int64 {
+	s[6] &^= receivedBit
 	if s == (Stamp{}) {
 		return 0
 	}
 	var b [8]byte
 	copy(b[:], s[:])
 	now := time.Now().UnixNano()
-	return now + (int64(binary.LittleEndian.Uint64(b[:]))-now)<<8>>8
+	return now + (int64(binary.LittleEndian.Uint64(b[:]))-now)<<9>>9
 }
+
+// MarkReceived makes Received true.
+func (s *Stamp) MarkReceived() { s[6] |= receivedBit }
+
+// Received reports whether the message was marked so.
+func (s *Stamp) Received() bool { return s[6]&receivedBit != 0 }

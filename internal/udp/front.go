@@ -11,6 +11,8 @@ import (
 // OpenInFront returns a socket in the calling thread's namespace that gets, in place
 // of s, what arrives for s at local, by the interface with this index.
 func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err error) {
+	bound, _ := s.Local()
+	peer, scope := s.Peer()
 	err = s.Control(func(fd int) error {
 		// Both need SO_REUSEADDR, but only during the bind.
 		if s.option(unix.SOL_SOCKET, unix.SO_REUSEADDR) == 0 {
@@ -19,12 +21,11 @@ func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err err
 			}
 			defer func() { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 0) }()
 		}
-		bound, _ := s.Local()
 		front, err = Open(Options{
 			Local: netip.AddrPortFrom(local, bound.Port()), Scope: link, Device: link, RecvBuffer: 1 << 20,
 			Shared: true, ReusePort: s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
-		})
-		if peer, scope := s.Peer(); err == nil && peer.IsValid() {
+		}, s.user)
+		if err == nil && peer.IsValid() {
 			if err = front.Connect(peer, scope); err != nil {
 				front.Close()
 			}

@@ -29,10 +29,10 @@ func (s *Socket) SetMembership(m Membership, member bool) error {
 	}
 	request := groupRequest{index: uint32(m.Interface)}
 	size := unsafe.Offsetof(request.source)
-	var p parts
-	copy(request.group[:], p.name[:p.putName(netip.AddrPortFrom(m.Group, 0), 0)])
+	var name sockaddr
+	copy(request.group[:], name[:name.put(netip.AddrPortFrom(m.Group, 0), 0)])
 	if m.Source.IsValid() {
-		copy(request.source[:], p.name[:p.putName(netip.AddrPortFrom(m.Source, 0), 0)])
+		copy(request.source[:], name[:name.put(netip.AddrPortFrom(m.Source, 0), 0)])
 		join, leave, size = unix.MCAST_JOIN_SOURCE_GROUP, unix.MCAST_LEAVE_SOURCE_GROUP, unsafe.Sizeof(request)
 	}
 	option := leave

@@ -46,4 +46,4 @@ func (s *Socket) TakesGSO(link, size int) bool {
 
 // Holding reports whether the host still has a datagram that was sent: in a qdisc, in
 // the device, or waiting for a next hop. It is for the user of Send.
-func (s *Socket) Holding() bool { return s.memory()[unix.SK_MEMINFO_WMEM_ALLOC] > 0 }
+func (s *Socket) Holding() bool { return s.usage()[unix.SK_MEMINFO_WMEM_ALLOC] > 0 }

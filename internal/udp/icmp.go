@@ -3,13 +3,12 @@ package udp
 import (
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/cmsg"
-	"github.com/xdpfab/xdpfab/internal/epoll"
+	"github.com/xdpfab/xdpfab/internal/spare"
 )
 
 // ICMPError is what the network said about a datagram.
@@ -23,44 +22,54 @@ type ICMPError struct {
 // witnessed is how much of a frame has all of its headers.
 const witnessed = 128
 
-// WatchErrors reads the error queue from a goroutine of its own. It calls report
-// with each ICMP error, and left with the start of the frame of each Witness
-// datagram that a driver took. Call stop before Close; it waits for those calls.
-func (s *Socket) WatchErrors(zone Zoner, report func(ICMPError), left func(frame []byte, at time.Time)) (stop func(), err error) {
-	set, err := epoll.New()
-	if err != nil {
-		return nil, err
-	}
-	// With no events asked for, epoll reports errors but not arriving data.
-	if err := set.Add(s.fd, 0); err != nil {
-		set.Close()
-		return nil, err
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		headers, p, frame := make([]mmsghdr, 1), new(parts), make([]byte, witnessed)
-		_ = set.Wait(func(uintptr) bool {
-			for !set.Closed() {
-				p.point(&headers[0], frame, len(p.name), len(p.control))
-				if _, errno := mmsg(unix.SYS_RECVMMSG, s.fd, headers, unix.MSG_ERRQUEUE); errno != 0 {
-					break
-				}
-				s.errorsRead.Add(1)
-				// Local errors are left out: the call that caused one has returned it.
-				switch e := cmsg.ParseError(p.received(&headers[0])); e.Origin {
-				case unix.SO_EE_ORIGIN_ICMP, unix.SO_EE_ORIGIN_ICMP6:
-					report(ICMPError{p.addr(zone), e.Errno, hard(e)})
-				case unix.SO_EE_ORIGIN_TIMESTAMPING:
-					var stamp cmsg.Received
-					stamp.Parse(p.received(&headers[0]))
-					left(frame[:headers[0].n], time.Unix(0, stamp.Time))
-				}
-			}
-			return false
+// errorBuffer is the memory of one reading of the error queue.
+type errorBuffer struct {
+	header [1]mmsghdr
+	parts  parts
+	frame  [witnessed]byte
+}
+
+var errorBuffers = spare.List[errorBuffer]{New: func() *errorBuffer { return new(errorBuffer) }}
+
+// ReadErrors gives the User what the error queue has. With watch, it also has that done
+// for each later entry, by the process's goroutine. Without, those wait for a call that
+// they fail.
+func (s *Socket) ReadErrors(watch bool) {
+	if watch {
+		_ = s.change(func(fd int) error {
+			s.watch(fd)
+			return nil
 		})
-	}()
-	return sync.OnceFunc(func() { set.Close(); <-done }), nil
+	}
+	s.readErrors()
+}
+
+// readErrors reports whether it has left some, so that a flood holds nobody up.
+func (s *Socket) readErrors() (more bool) {
+	const atOnce = 256
+	if s.left.Load() {
+		return false
+	}
+	b := errorBuffers.Get()
+	defer errorBuffers.Put(b)
+	h, p := &b.header[0], &b.parts
+	for range atOnce {
+		p.point(h, b.frame[:], len(p.name), len(p.control))
+		if _, errno := s.mmsg(unix.SYS_RECVMMSG, b.header[:], unix.MSG_ERRQUEUE); errno != 0 {
+			return false
+		}
+		// Local errors are left out: the call that caused one has returned it.
+		switch e := cmsg.ParseError(p.received(h)); e.Origin {
+		case unix.SO_EE_ORIGIN_ICMP, unix.SO_EE_ORIGIN_ICMP6:
+			s.icmpErrors.Add(1)
+			s.user.ICMP(ICMPError{p.name.addr(s.user), e.Errno, hard(e)})
+		case unix.SO_EE_ORIGIN_TIMESTAMPING:
+			var stamp cmsg.Received
+			stamp.Parse(p.received(h))
+			s.user.Witnessed(b.frame[:h.n], time.Unix(0, stamp.Time))
+		}
+	}
+	return true
 }
 
 // hard leaves out what may pass by itself: no route, no answer from the next hop,
@@ -84,10 +93,6 @@ func IsICMP(errno unix.Errno) bool {
 	return false
 }
 
-// retries outlasts a burst of ICMP errors, each of which fails one call. So does
-// each reading of the error queue that leaves another behind.
+// retries outlasts a burst of ICMP errors, each of which fails one call, whichever peer
+// that is for. So does each reading of the error queue that leaves another behind.
 const retries = 32
-
-// worthRetrying reports whether a failed send or receive may succeed if repeated.
-// An ICMP error fails the socket's next call, whichever peer that is for.
-func worthRetrying(errno unix.Errno) bool { return IsICMP(errno) || errno == unix.EINTR }

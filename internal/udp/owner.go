@@ -2,7 +2,6 @@ package udp
 
 import (
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,35 +15,38 @@ const reclaimInterval = time.Second
 // get every peer's ICMP errors, and never empty the queue; an endpoint needs it. So
 // the last endpoint to claim the socket owns the queue, and turns it off as it leaves.
 // Its token is in SO_RCVLOWAT, which all sharers see and UDP does not use.
+//
+// Socket.state guards it.
 type ownership struct {
-	mu      sync.Mutex
 	token   int         // 0 until the socket is shared
 	reclaim *time.Timer // runs from then until the endpoint leaves
-	left    bool        // until then the descriptor is open, as Close leaves first
+	leaving bool        // it leaves as soon as the socket is shared
 }
 
 // Shared reports whether the socket was adopted or offered.
-func (s *Socket) Shared() bool {
-	s.owner.mu.Lock()
-	defer s.owner.mu.Unlock()
-	return s.owner.token != 0
+func (s *Socket) Shared() (shared bool) {
+	_ = s.change(func(int) error {
+		shared = s.owner.token != 0
+		return nil
+	})
+	return shared
 }
 
-// Offer precedes the passing on of a duplicate, and is called under Control. Only its
-// first call claims the socket, so it takes nothing from a successor.
+// Offer precedes the passing on of a duplicate. Only its first call claims the socket,
+// so it takes nothing from a successor.
 func (s *Socket) Offer() {
-	s.owner.mu.Lock()
-	defer s.owner.mu.Unlock()
-	if s.owner.token != 0 {
-		return
-	}
-	s.owner.token = 1<<30 | rand.IntN(1<<30)
-	if s.owner.left {
-		s.closeErrorQueue()
-		return
-	}
-	s.claim()
-	s.owner.reclaim = time.AfterFunc(reclaimInterval, s.reclaim)
+	_ = s.change(func(int) error {
+		if s.owner.token != 0 {
+			return nil
+		}
+		s.owner.token = 1<<30 | rand.IntN(1<<30)
+		s.claim()
+		s.owner.reclaim = time.AfterFunc(reclaimInterval, s.reclaim)
+		if s.owner.leaving {
+			s.leave()
+		}
+		return nil
+	})
 }
 
 func (s *Socket) claim() {
@@ -59,34 +61,38 @@ func (s *Socket) claim() {
 
 // reclaim follows an owner that has left before this endpoint.
 func (s *Socket) reclaim() {
-	s.owner.mu.Lock()
-	defer s.owner.mu.Unlock()
-	if s.owner.left {
-		return
-	}
-	if s.option(unix.SOL_IP, unix.IP_RECVERR) == 0 && s.option(unix.SOL_IPV6, unix.IPV6_RECVERR) == 0 {
-		s.claim()
-	}
-	s.owner.reclaim.Reset(reclaimInterval)
+	_ = s.change(func(int) error {
+		if s.left.Load() {
+			return nil
+		}
+		if s.option(unix.SOL_IP, unix.IP_RECVERR) == 0 && s.option(unix.SOL_IPV6, unix.IPV6_RECVERR) == 0 {
+			s.claim()
+		}
+		s.owner.reclaim.Reset(reclaimInterval)
+		return nil
+	})
 }
 
-// LeaveToSuccessor turns the error queue off, unless another endpoint has claimed it.
+// LeaveToSuccessor gives up the error queue of a socket that is shared, now or later.
+// It turns the queue off, unless another endpoint has claimed it.
 func (s *Socket) LeaveToSuccessor() {
-	s.owner.mu.Lock()
-	defer s.owner.mu.Unlock()
-	if s.owner.left {
-		return
-	}
-	if s.owner.left = true; s.owner.token == 0 {
+	_ = s.change(func(int) error {
+		s.owner.leaving = true
+		if s.owner.token != 0 {
+			s.leave()
+		}
+		return nil
+	})
+}
+
+func (s *Socket) leave() {
+	if s.left.Swap(true) {
 		return
 	}
 	s.owner.reclaim.Stop()
-	if s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) == s.owner.token {
-		s.closeErrorQueue()
+	if s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) != s.owner.token {
+		return
 	}
-}
-
-func (s *Socket) closeErrorQueue() {
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_IP, unix.IP_RECVERR, 0)
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 0)
 	for err := error(nil); err == nil; { // evidence of sends outlasts that
@@ -94,3 +100,6 @@ func (s *Socket) closeErrorQueue() {
 	}
 	s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
 }
+
+// ReadsErrors is false once the error queue is a successor's.
+func (s *Socket) ReadsErrors() bool { return !s.left.Load() }

@@ -2,43 +2,81 @@ package udp
 
 import (
 	"net/netip"
+	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/spare"
 )
 
 const (
 	// bufferSize holds any datagram or GRO batch. The extra cache line keeps the
 	// buffers' first bytes out of each other's cache sets.
 	bufferSize = 65536 + 64
-	// BusyBuffers is how many buffers a Reader has once its socket has proved busy.
-	BusyBuffers = 32
+	// A Reader borrows fewBuffers for each read. It keeps them while its socket is busy,
+	// and takes manyBuffers once it has filled them all growAfter times in a row.
+	fewBuffers, manyBuffers, growAfter = 4, 32, 8
+	maxMessages                        = 64
 )
 
-// Reader receives in batches, and splits what GRO has merged.
+// buffers is the memory of one recvmmsg, and of the messages that are made from it.
+type buffers struct {
+	headers  []mmsghdr
+	parts    []parts
+	data     []byte
+	messages [maxMessages]packet.Message
+}
+
+var spareBuffers = spare.List[buffers]{New: func() *buffers { return newBuffers(fewBuffers) }}
+
+func newBuffers(n int) *buffers {
+	b := &buffers{headers: make([]mmsghdr, n), parts: make([]parts, n), data: make([]byte, n*bufferSize)}
+	b.reset(n)
+	return b
+}
+
+// reset prepares the first n headers, in which the kernel overwrites the lengths.
+func (b *buffers) reset(n int) {
+	for i := range n {
+		p := &b.parts[i]
+		p.point(&b.headers[i], b.at(i), len(p.name), len(p.control))
+	}
+}
+
+func (b *buffers) at(i int) []byte { return b.data[i*bufferSize:][:bufferSize] }
+
+// Reader receives in batches, and splits what GRO has merged. Read and Done have one
+// user at a time.
 type Reader struct {
-	// Fixed keeps it from growing, for a socket that is busy only for moments.
-	Fixed bool
 	// Sieve, if set, sees the first of each run of datagrams that GRO has merged.
 	// Read drops the runs that it refuses.
-	Sieve func(*packet.Message, Arrival) (keep bool)
+	Sieve atomic.Pointer[func(*packet.Message, Arrival) (keep bool)]
 	// Stopped keeps it from the socket. Read still returns what is buffered.
-	Stopped bool
+	Stopped atomic.Bool
+	// Link is the interface of a recent datagram, on a wildcard address, and Merged counts
+	// the datagrams that came in runs of minMerged or more.
+	Link   atomic.Int32
+	Merged atomic.Uint64
 
-	fd      int
-	zone    Zoner
-	bound   netip.Addr
-	headers []mmsghdr
-	parts   []parts
-	buffers []byte
+	// Bound is the socket's address, for datagrams that come without one.
+	Bound netip.Addr
 
-	got     int            // how many buffers the last recvmmsg filled
-	next    int            // the first of those that Read has not begun
-	current packet.Message // the buffer being read; Data is what is left of it
-	segment int            // the size of the datagrams in that buffer
+	socket *Socket
+	tally  tally
+
+	*buffers                   // nil between the reads of a quiet socket
+	got      int               // how many of them the last recvmmsg filled
+	next     int               // the first of those that Read has not begun
+	full     int               // how many recvmmsg in a row have filled them all
+	current  [1]packet.Message // the buffer being read; Data is what is left of it
+	segment  int               // the size of the datagrams in that buffer
 }
+
+// minMerged is the length from which the kernel's way is the faster for a run.
+const minMerged = 8
 
 // Arrival describes a run of datagrams. Link and Time need Socket.Trace.
 type Arrival struct {
@@ -47,90 +85,165 @@ type Arrival struct {
 	Datagrams int
 }
 
-// NewReader returns a reader that starts with that many buffers, of 64 KiB each.
-// It grows to 32 once a recvmmsg has filled them all. bound is the socket's address.
-func (s *Socket) NewReader(buffers int, bound netip.Addr, zone Zoner) *Reader {
-	r := &Reader{fd: s.fd, zone: zone, bound: bound}
-	r.allocate(buffers)
-	return r
-}
+// NewReader returns a reader of the socket, which is bound to that address.
+func (s *Socket) NewReader(bound netip.Addr) *Reader { return &Reader{socket: s, Bound: bound} }
 
-func (r *Reader) allocate(buffers int) {
-	r.headers, r.parts, r.buffers = make([]mmsghdr, buffers), make([]parts, buffers), make([]byte, buffers*bufferSize)
-	r.reset(buffers)
-}
-
-// reset prepares the first n headers, in which the kernel overwrites the lengths.
-func (r *Reader) reset(n int) {
-	for i := range n {
-		p := &r.parts[i]
-		p.point(&r.headers[i], r.buffer(i), len(p.name), len(p.control))
-	}
-}
-
-// Buffered reports whether Read has datagrams left from its last recvmmsg. Polling
+// buffered reports whether Read has datagrams left from its last recvmmsg. Polling
 // the socket does not show those.
-func (r *Reader) Buffered() bool { return r.next < r.got || len(r.current.Data) > 0 }
+func (r *Reader) buffered() bool { return r.next < r.got || len(r.current[0].Data) > 0 }
 
-// Read fills ms with what has arrived, valid until the next Read, and returns
-// their number.
-func (r *Reader) Read(ms []packet.Message) int {
-	if !r.Buffered() && !r.Stopped {
-		r.fill()
+// Read implements endpoint.Feed.
+func (r *Reader) Read(limit int, into []byte) []packet.Message {
+	if r.buffers == nil && into != nil && r.Sieve.Load() == nil && !r.Stopped.Load() {
+		if ms, ok := r.readInto(into); ok {
+			return ms
+		}
 	}
 	n := 0
-	for n < len(ms) && r.Buffered() {
-		if len(r.current.Data) == 0 {
-			if r.next++; !r.open(r.next - 1) {
-				if n == 0 && !r.Buffered() && !r.Stopped {
-					r.fill() // or what was refused would hide what follows
-				}
-				continue
-			}
+	for n == 0 && (r.buffered() || r.fill(limit)) { // the sieve may refuse all of a batch
+		n = r.split()
+	}
+	if n == 0 {
+		r.Done()
+		return nil
+	}
+	r.tally.add(r.socket, n)
+	return r.messages[:n]
+}
+
+// readInto is a socket's read. It is not ok where datagrams may come merged.
+func (r *Reader) readInto(p []byte) (ms []packet.Message, ok bool) {
+	s := r.socket
+	var name sockaddr
+	for range retries {
+		s.mu.RLock()
+		if s.merging.Load() {
+			s.mu.RUnlock()
+			return nil, false
 		}
-		// Writing r.current for each datagram would stall the copying of it.
-		rest := r.current.Data
+		size := uint32(len(name))
+		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)),
+			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)))
+		s.mu.RUnlock()
+		if errno == 0 {
+			r.current[0].Data, r.current[0].Peer = p[:n], name.addr(s.user)
+			r.tally.add(s, 1)
+			return r.current[:], true
+		}
+		if !r.retry(errno) {
+			break
+		}
+	}
+	return nil, true
+}
+
+// retry reports whether a receive that failed with errno is to be tried again. An ICMP
+// error fails one call, and has to come before the datagrams only if it ends a read.
+func (r *Reader) retry(errno unix.Errno) bool {
+	if !IsICMP(errno) {
+		return errno == unix.EINTR
+	}
+	r.socket.readErrors()
+	return !r.socket.user.Interrupted()
+}
+
+// Done implements endpoint.Feed.
+func (r *Reader) Done() (more bool) {
+	if r.buffers == nil {
+		r.current[0].Data = nil // the caller's memory
+		return false
+	}
+	if r.buffered() {
+		return true
+	}
+	if !r.socket.busy.Load() {
+		r.reset(r.got)
+		if len(r.headers) == fewBuffers {
+			spareBuffers.Put(r.buffers)
+		}
+		r.buffers, r.current[0].Data = nil, nil
+		r.got, r.next = 0, 0
+	}
+	return false
+}
+
+// fill reports whether the socket had something. A quiet one keeps what is not asked
+// for, as a successor may be the one to read it.
+func (r *Reader) fill(limit int) bool {
+	if r.Stopped.Load() {
+		return false
+	}
+	busy := r.socket.busy.Load()
+	switch {
+	case r.buffers == nil:
+		r.buffers = spareBuffers.Get()
+	case busy && r.full == growAfter && len(r.headers) < manyBuffers:
+		r.buffers = newBuffers(manyBuffers)
+	default:
+		r.reset(r.got)
+	}
+	headers := r.headers
+	if !busy {
+		headers = headers[:min(limit, len(headers))]
+	}
+	r.next = 0
+	for range retries {
+		var errno unix.Errno
+		r.got, errno = r.socket.mmsg(unix.SYS_RECVMMSG, headers, 0)
+		if errno == 0 || !r.retry(errno) {
+			break
+		}
+	}
+	r.full++
+	if r.got < len(r.headers) || !busy {
+		r.full = 0
+	}
+	return r.got > 0
+}
+
+// split makes messages of what is buffered, and returns their number.
+func (r *Reader) split() (n int) {
+	ms, current := &r.messages, &r.current[0]
+	for n < len(ms) && r.buffered() {
+		if len(current.Data) == 0 && !r.open() {
+			continue
+		}
+		// Writing current for each datagram would stall the copying of it.
+		rest := current.Data
 		for more := true; more; more = len(rest) > 0 && n < len(ms) {
 			size := min(r.segment, len(rest))
-			ms[n] = r.current
+			ms[n] = *current
 			ms[n].Data, rest = rest[:size:size], rest[size:]
 			n++
 		}
-		r.current.Data = rest
+		current.Data = rest
 	}
 	return n
 }
 
-func (r *Reader) buffer(i int) []byte { return r.buffers[i*bufferSize:][:bufferSize] }
-
-func (r *Reader) fill() {
-	if r.got == len(r.headers) && r.got < BusyBuffers && !r.Fixed {
-		r.allocate(BusyBuffers)
-	} else {
-		r.reset(r.got)
-	}
-	r.next = 0
-	// An ICMP error fails one call. WatchErrors reports it, from the error queue.
-	for range retries {
-		var errno unix.Errno
-		if r.got, errno = mmsg(unix.SYS_RECVMMSG, r.fd, r.headers, 0); !worthRetrying(errno) {
-			return
-		}
-	}
-}
-
-// open makes buffer i the current one, unless the sieve refuses it.
-func (r *Reader) open(i int) bool {
-	h, p := &r.headers[i], &r.parts[i]
-	control := cmsg.Received{Local: r.bound, Segment: int(h.n)}
+// open makes the next buffer the current one, unless the sieve refuses it.
+func (r *Reader) open() bool {
+	h, p := &r.headers[r.next], &r.parts[r.next]
+	control := cmsg.Received{Local: r.Bound, Segment: int(h.n)}
 	control.Parse(p.received(h))
 	if control.Interface != 0 && control.Local.Is6() {
-		control.Local = r.zone(control.Local, control.Interface)
+		control.Local = r.socket.user.Zone(control.Local, control.Interface)
 	}
-	r.segment = control.Segment
-	m := &r.current
-	m.Data, m.Peer, m.Local, m.ECN = r.buffer(i)[:h.n], p.addr(r.zone), control.Local, control.ECN
-	if r.Sieve != nil && !r.Sieve(m, Arrival{control.Interface, control.Time, max(1, len(m.Data)/max(1, r.segment))}) {
+	if int(r.Link.Load()) != control.Interface {
+		r.Link.Store(int32(control.Interface))
+	}
+	m := &r.current[0]
+	m.Data, m.Peer = r.at(r.next)[:h.n], p.name.addr(r.socket.user)
+	m.Local, m.ECN = control.Local, control.ECN
+	r.next, r.segment = r.next+1, control.Segment
+	datagrams := 1
+	if r.segment < len(m.Data) {
+		datagrams = len(m.Data) / r.segment
+	}
+	if datagrams >= minMerged {
+		r.Merged.Add(uint64(datagrams))
+	}
+	if sieve := r.Sieve.Load(); sieve != nil && !(*sieve)(m, Arrival{control.Interface, control.Time, datagrams}) {
 		m.Data = nil
 		return false
 	}

@@ -1,50 +1,72 @@
 package udp
 
 import (
+	"math"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/batch"
-	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 )
 
-func TestReaderGrowsOnceItsBuffersWereAllFilled(t *testing.T) {
+func TestReaderTakesMoreAtATimeTheBusierItIs(t *testing.T) {
+	type step struct{ send, limit, want int }
+	quiet := []step{{0, 64, 0}, {7, 1, 1}, {0, 64, 4}, {0, 64, 2}}
+	busy := append([]step{{3, 1, 3}, {82, 1, 4}}, slices.Repeat([]step{{0, 1, 4}}, growAfter-1)...)
+	busy = append(busy, step{0, 1, 32}, step{0, 1, 18}, step{0, 1, 0}, step{33, 1, 32}, step{0, 1, 1})
 	for _, addr := range []string{"127.0.0.1", "::1"} {
 		s, d := loopback(t, addr)
-		r := s.NewReader(4, netip.IPv6Unspecified(), keepZone)
+		r := s.NewReader(netip.IPv6Unspecified())
 		var sent, read byte
 		// Loopback delivers before the send returns, so each Read is one recvmmsg.
-		for _, step := range []struct{ send, want int }{{0, 0}, {3, 3}, {3, 3}, {50, 4}, {0, 32}, {0, 14}, {0, 0}, {33, 32}, {0, 1}} {
+		for i, step := range slices.Concat(quiet, busy) {
+			if i == len(quiet) {
+				if r.buffers != nil {
+					t.Errorf("%s: a quiet reader keeps its buffers", addr)
+				}
+				_, err := s.SetBusy(true)
+				nettest.Check(t, err)
+			}
 			for range step.send {
 				d.Data = []byte{sent}
-				_, _, err := s.Send([]batch.Datagram{d})
+				_, _, err := s.Send([]batch.Datagram{d}, false)
 				nettest.Check(t, err)
 				sent++
 			}
-			ms := make([]packet.Message, 64)
-			if n := r.Read(ms); n != step.want {
-				t.Fatalf("%s: after %d sent and %d read, Read gave %d, want %d", addr, sent, read, n, step.want)
+			ms := r.Read(step.limit, nil)
+			if len(ms) != step.want {
+				t.Fatalf("%s: after %d sent and %d read, Read gave %d, want %d", addr, sent, read, len(ms), step.want)
 			}
-			for _, m := range ms[:step.want] {
+			for _, m := range ms {
 				if len(m.Data) != 1 || m.Data[0] != read || m.Peer != d.Peer || m.Local != d.Source || m.ECN != d.ECN {
 					t.Errorf("%s: datagram %d is %+v", addr, read, m)
 				}
 				read++
 			}
-			if sent <= 6 && len(r.headers) != 4 {
-				t.Errorf("%s: the reader grew although a buffer was spare", addr)
-			}
+			r.Done()
+		}
+	}
+}
+
+func TestTheCountOfDropsOutlastsTheKernels(t *testing.T) {
+	c := dropCount{last: math.MaxUint32 - 5} // as inherited
+	for _, step := range []struct {
+		kernels uint32
+		want    uint64
+	}{{math.MaxUint32, 5}, {4, 10}, {1 << 31, 1<<31 + 6}, {3, 1<<32 + 9}} {
+		if c.note(step.kernels); c.total != step.want {
+			t.Errorf("at the kernel's %d the total is %d, want %d", step.kernels, c.total, step.want)
 		}
 	}
 }
 
 func TestControlMessagesDoNotAllocate(t *testing.T) {
 	s, d := loopback(t, "::1")
-	r := s.NewReader(2, netip.IPv6Unspecified(), keepZone)
-	ds, ms := []batch.Datagram{d}, make([]packet.Message, 1)
+	r := s.NewReader(netip.IPv6Unspecified())
+	ds := []batch.Datagram{d}
 	if n := testing.AllocsPerRun(100, func() {
-		if sent, _, err := s.Send(ds); sent != 1 || r.Read(ms) != 1 {
+		if sent, _, err := s.Send(ds, false); sent != 1 || len(r.Read(1, nil)) != 1 || r.Done() {
 			t.Fatalf("the datagram did not come back: %v", err)
 		}
 	}); n != 0 {

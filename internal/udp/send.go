@@ -10,6 +10,7 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/spare"
 )
 
 const maxBatch = 64
@@ -19,55 +20,120 @@ var (
 	errBatchDropped = fmt.Errorf("%w: the kernel dropped some or all of its GSO batch (%w)", cq.ErrUnconfirmed, unix.ENOBUFS)
 )
 
+// sender has the one user of Send.
 type sender struct {
-	headers []mmsghdr
-	parts   []parts
-	run     []unix.Iovec
 	// shortRuns is set once the kernel, older than 6.9, has refused more than
 	// maxBatch segments.
 	shortRuns bool
 	refusals  gsoRefusals
+	tally     tally
 }
 
-func (s *sender) allocate() {
-	if s.headers == nil {
-		s.headers, s.parts, s.run = make([]mmsghdr, maxBatch), make([]parts, maxBatch), make([]unix.Iovec, 0, 2*maxBatch)
-	}
+// scratch is the memory of one sendmmsg.
+type scratch struct {
+	headers [maxBatch]mmsghdr
+	parts   [maxBatch]parts
+	run     [batch.MaxRun]unix.Iovec
 }
+
+var scratches = spare.List[scratch]{New: func() *scratch { return new(scratch) }}
 
 // Send implements batch.Socket.
-func (s *Socket) Send(ds []batch.Datagram) (sent, failed int, err error) {
-	if ds = s.admit(ds[:min(len(ds), maxBatch)]); len(ds) == 0 {
+func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err error) {
+	ds = s.admit(ds[:min(len(ds), maxBatch)])
+	if len(ds) == 0 {
 		return 0, 1, errTooManyWaiting
 	}
-	first, gso, refusal := gsoLength(ds), true, unix.Errno(0)
+	first, gso := gsoLength(ds), true
 	if first > 1 && !s.TakesGSO(ds[0].Interface, len(ds[0].Data)) {
 		first, gso = 1, false
 	}
-	n := s.prepare(ds, first, gso)
-	for try, errorsRead := 0, s.errorsRead.Load(); ; try++ {
-		done, errno := mmsg(unix.SYS_SENDMMSG, s.fd, s.out.headers[:n], 0)
+	var refusal unix.Errno
+	var blame suspect
+	for {
+		done, errno := s.sendOnce(ds, first, gso)
 		switch {
 		case errno == 0:
 			if refusal != 0 {
 				s.out.refuseGSO(ds[0].Interface, len(ds[0].Data), refusal)
 			}
+			s.out.tally.add(s, first+done-1)
 			return first + done - 1, 0, nil
 		case errno == unix.EAGAIN:
 			return 0, 0, nil
 		case first > 1 && (errno == unix.EINVAL || errno == unix.EIO || errno == unix.EMSGSIZE):
-			first, refusal = 1, errno // this route takes no GSO, or none of this size
-			n = s.prepare(ds, first, false)
+			refusal = errno // this route takes no GSO, or none of this size
+			first, gso = 1, false
+			continue
 		case errno == unix.ENOBUFS && first > 1:
 			return 0, first, errBatchDropped
 		case errno == unix.ENOBUFS:
 			return 0, 1, errDropped
-		case worthRetrying(errno) && try == retries && s.errorsRead.Load() != errorsRead:
-			return 0, 0, nil // the errors are about other datagrams, and still coming
-		case !worthRetrying(errno) || try == retries:
+		case !IsICMP(errno) || blame.isOwn(s):
 			return 0, first, os.NewSyscallError("sendmsg", errno)
 		}
+		if err := s.interruption(now); err != nil {
+			return 0, 1, err
+		}
+		if blame.tries == retries {
+			return 0, 0, nil // the errors are about other datagrams, and still coming
+		}
 	}
+}
+
+func (s *Socket) interruption(now bool) error {
+	if now {
+		return s.user.TakeICMP()
+	}
+	return nil
+}
+
+// suspect tells a datagram's own failure from an ICMP error about an earlier one, which
+// may have the same errno: its own comes again, with no ICMP error in between.
+type suspect struct {
+	tries, alone int
+	icmpErrors   uint64
+}
+
+func (b *suspect) isOwn(s *Socket) bool {
+	// One failure without an error to read can be of an error that another goroutine has
+	// read, and a second of the one behind that.
+	const proof = 3
+	s.readErrors()
+	b.tries++
+	b.alone++
+	if n := s.icmpErrors.Load(); n != b.icmpErrors {
+		b.icmpErrors, b.alone = n, 0
+	}
+	return b.alone == proof
+}
+
+// sendOnce returns how many headers the kernel took. The first carries the leading
+// first datagrams.
+func (s *Socket) sendOnce(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
+	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Witness && !d.Source.IsValid() {
+		return 1, s.sendTo(d)
+	}
+	out := scratches.Get()
+	n := s.prepare(out, ds, first, gso)
+	done, errno := s.mmsg(unix.SYS_SENDMMSG, out.headers[:n], 0)
+	out.parts[0].iov.Base = nil // which may be the caller's memory
+	scratches.Put(out)
+	return done, errno
+}
+
+// sendTo is the kernel's shortest way, for a datagram without control messages.
+func (s *Socket) sendTo(d *batch.Datagram) unix.Errno {
+	var name sockaddr
+	to, size := (*sockaddr)(nil), 0
+	if d.Peer != s.peer {
+		to, size = &name, name.put(d.Peer, 0)
+	}
+	s.mu.RLock()
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(d.Data))), uintptr(len(d.Data)),
+		unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(to)), uintptr(size))
+	s.mu.RUnlock()
+	return errno
 }
 
 // SendRun implements batch.Socket. If the kernel refuses the run it takes nothing,
@@ -76,11 +142,12 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 	if !s.TakesGSO(d.Interface, len(ps[0])) {
 		return 0, nil
 	}
-	s.out.allocate()
+	out := scratches.Get()
+	defer scratches.Put(out)
 	if s.out.shortRuns {
 		ps = ps[:min(len(ps), maxBatch)]
 	}
-	iovs, end := s.out.run, uintptr(0)
+	iovs, end := out.run[:0], uintptr(0)
 	for _, p := range ps {
 		at := uintptr(unsafe.Pointer(&p[0]))
 		if at != end { // the kernel copies one long piece faster than many short ones
@@ -90,15 +157,18 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 		last.SetLen(int(last.Len) + len(p))
 		end = at + uintptr(len(p))
 	}
-	s.address(0, &d, nil, len(ps[0]))
-	h := &s.out.headers[0]
+	s.address(out, 0, &d, nil, len(ps[0]))
+	h := &out.headers[0]
 	h.Iov = &iovs[0]
 	h.SetIovlen(len(iovs))
-	_, errno := mmsg(unix.SYS_SENDMMSG, s.fd, s.out.headers[:1], 0)
+	_, errno := s.mmsg(unix.SYS_SENDMMSG, out.headers[:1], 0)
 	clear(iovs) // they point into the caller's memory
 	switch {
 	case errno == 0:
+		s.out.tally.add(s, len(ps))
 		return len(ps), nil
+	case IsICMP(errno):
+		s.readErrors() // the failure may have been all that told of them
 	case errno == unix.ENOBUFS:
 		return len(ps), errBatchDropped
 	case errno == unix.EINVAL && len(ps) > maxBatch:
@@ -125,32 +195,32 @@ func gsoLength(ds []batch.Datagram) int {
 // could share a GSO send. Only the first header may carry more
 // than one datagram: sendmmsg loses the error of a later one, and sending a GSO
 // batch again to learn it could duplicate a part.
-func (s *Socket) prepare(ds []batch.Datagram, first int, gso bool) int {
-	s.out.allocate()
-	s.format(0, ds[:first])
+func (s *Socket) prepare(out *scratch, ds []batch.Datagram, first int, gso bool) int {
+	s.format(out, 0, ds[:first])
 	n := 1
 	for i := first; i < len(ds) && (!gso || gsoLength(ds[i:]) == 1); i, n = i+1, n+1 {
-		s.format(n, ds[i:i+1])
+		s.format(out, n, ds[i:i+1])
 	}
 	return n
 }
 
 // format fills header i with one datagram, or with several as one GSO send.
-func (s *Socket) format(i int, ds []batch.Datagram) {
+func (s *Socket) format(out *scratch, i int, ds []batch.Datagram) {
 	data, segment := ds[0].Data, 0
 	if len(ds) > 1 {
 		segment = len(data)
 		data = unsafe.Slice(&data[0], (len(ds)-1)*segment+len(ds[len(ds)-1].Data))
 	}
-	s.address(i, &ds[0], data, segment)
+	s.address(out, i, &ds[0], data, segment)
 }
 
 // address fills header i to send data with the addresses and ECN of d. A segment
 // size other than 0 makes it a GSO send.
-func (s *Socket) address(i int, d *batch.Datagram, data []byte, segment int) {
-	p, name, control := &s.out.parts[i], 0, 0
+func (s *Socket) address(out *scratch, i int, d *batch.Datagram, data []byte, segment int) {
+	p := &out.parts[i]
+	var name, control int
 	if d.Peer != s.peer {
-		name = p.putName(d.Peer, d.Scope)
+		name = p.name.put(d.Peer, d.Scope)
 	}
 	if segment > 0 {
 		control += cmsg.PutSegment(p.control[control:], segment)
@@ -160,10 +230,10 @@ func (s *Socket) address(i int, d *batch.Datagram, data []byte, segment int) {
 	}
 	is4 := d.Peer.Addr().Is4()
 	if d.ECN != 0 {
-		control += cmsg.PutClass(p.control[control:], is4, s.tos&^3|d.ECN)
+		control += cmsg.PutClass(p.control[control:], is4, uint8(s.tos.Load())&^3|d.ECN)
 	}
 	if d.Source.IsValid() || d.Scope != 0 {
 		control += cmsg.PutSource(p.control[control:], is4, d.Source, d.Scope)
 	}
-	p.point(&s.out.headers[i], data, name, control)
+	p.point(&out.headers[i], data, name, control)
 }

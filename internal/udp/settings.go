@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"cmp"
 	"os"
 	"unsafe"
 
@@ -78,8 +79,6 @@ func (s *Socket) hopLimits() (v4, v6 uint8) {
 // noteHopLimits takes those that differ from the given ones as set: the kernel
 // answers with its default for one that is not.
 func (s *Socket) noteHopLimits(old4, old6 uint8) {
-	s.ttlMu.Lock()
-	defer s.ttlMu.Unlock()
 	v4, v6 := s.hopLimits()
 	if v4 != old4 {
 		s.ttl4 = v4
@@ -92,16 +91,39 @@ func (s *Socket) noteHopLimits(old4, old6 uint8) {
 // Lend is Control for a function that may set any option.
 func (s *Socket) Lend(fn func(fd uintptr)) error {
 	return s.Control(func(fd int) error {
-		defer s.noteHopLimits(s.hopLimits())
+		v4, v6 := s.hopLimits()
+		s.merging.Store(true) // as fn may turn it on
+		defer func() {
+			s.state.Lock()
+			defer s.state.Unlock()
+			s.noteHopLimits(v4, v6)
+			s.noteTOS()
+			s.merging.Store(s.option(unix.SOL_UDP, unix.UDP_GRO) != 0)
+		}()
 		fn(uintptr(fd))
 		return nil
 	})
 }
 
-// ReadSettings has the same one user as Send, which it tells of the TOS.
-func (s *Socket) ReadSettings() Settings {
-	s.ttlMu.Lock()
-	defer s.ttlMu.Unlock()
+// noteTOS keeps the rest of the TOS for the datagrams that have ECN bits of their own.
+func (s *Socket) noteTOS() {
+	if s.v4 {
+		s.tos.Store(uint32(s.option(unix.SOL_IP, unix.IP_TOS)))
+	} else {
+		s.tos.Store(uint32(s.option(unix.SOL_IPV6, unix.IPV6_TCLASS)))
+	}
+}
+
+// Settings reads them from the kernel.
+func (s *Socket) Settings() (set Settings) {
+	_ = s.change(func(int) error {
+		set = s.readSettings()
+		return nil
+	})
+	return set
+}
+
+func (s *Socket) readSettings() Settings {
 	v4 := func(name int) uint8 { return uint8(s.option(unix.SOL_IP, name)) }
 	v6 := func(name int) uint8 { return uint8(s.option(unix.SOL_IPV6, name)) }
 	set := Settings{
@@ -118,7 +140,6 @@ func (s *Socket) ReadSettings() Settings {
 	case s.v6 && class != set.TOS:
 		set.Foreign = "an IP_TOS that differs from IPV6_TCLASS"
 	}
-	s.tos = set.TOS
 	return set
 }
 
@@ -157,4 +178,13 @@ func (s *Socket) Trace() error {
 		set(s.v6, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1)
 		return err
 	})
+}
+
+// PathMTU is that of a connected socket's route, or 0.
+func (s *Socket) PathMTU() (mtu int) {
+	_ = s.Control(func(int) error {
+		mtu = cmp.Or(s.option(unix.SOL_IPV6, unix.IPV6_MTU), s.option(unix.SOL_IP, unix.IP_MTU))
+		return nil
+	})
+	return mtu
 }

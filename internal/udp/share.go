@@ -8,16 +8,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 // Adopt returns a socket on a duplicate of conn's descriptor, which has to be of the
 // calling thread's namespace. Of o's addresses it takes no notice.
-func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
+func Adopt(conn *net.UDPConn, o Options, u User) (*Socket, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	s := new(Socket)
+	s := &Socket{user: u}
 	if closed := raw.Control(func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); closed != nil {
 		return nil, advice.Add(net.ErrClosed, "pass a *net.UDPConn that is open")
 	}
@@ -28,7 +29,8 @@ func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
 	s.wildcard, s.v6 = local.Addr().IsUnspecified(), local.Addr().Is6()
 	s.v4 = local.Addr().Is4() || s.wildcard && s.option(unix.SOL_IPV6, unix.IPV6_V6ONLY) == 0
 	s.peer, _ = s.Peer()
-	s.inherited = uint64(s.memory()[unix.SK_MEMINFO_DROPS])
+	s.drops.last = s.usage()[unix.SK_MEMINFO_DROPS]
+	s.merging.Store(true) // until StopMerging
 	if err = s.checkAdoptable(local.Port()); err == nil {
 		err = s.configure(o, false)
 	}
@@ -36,6 +38,7 @@ func Adopt(conn *net.UDPConn, o Options) (*Socket, error) {
 		s.Close()
 		return nil, err
 	}
+	s.noteTOS()
 	s.Offer() // whoever passed it on may keep it for the next successor
 	return s, nil
 }
@@ -54,28 +57,39 @@ func (s *Socket) checkAdoptable(port uint16) error {
 	}
 	defer unix.Close(here)
 	s.noteHopLimits((&Socket{fd: here}).hopLimits())
-	ours, _ := unix.GetsockoptUint64(here, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-	if theirs, _ := unix.GetsockoptUint64(s.fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE); ours != theirs {
-		return advice.Add(unix.EXDEV, "the socket is of another network namespace: call Adopt from a thread in that one")
-	}
-	return nil
+	return host.CheckNamespace(s.fd)
 }
 
 // StopMerging turns UDP_GRO off, for a socket that a plain reader may share.
 // Datagrams that the kernel has merged already would then be read as one, so drain
 // is called until the socket is empty at the moment of the change. Nobody else may
 // read meanwhile.
-func (s *Socket) StopMerging(drain func()) {
+func (s *Socket) StopMerging(drain func()) error {
 	const tries = 100
-	for try := 1; s.option(unix.SOL_UDP, unix.UDP_GRO) != 0; try++ {
-		drain()
-		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 0)
-		// Unlike SIOCINQ, this sees an empty datagram, behind which a merged one may wait.
-		if _, _, err := unix.Recvfrom(s.fd, nil, unix.MSG_PEEK|unix.MSG_DONTWAIT); errors.Is(err, unix.EAGAIN) || try == tries {
-			return
+	for try, merging := 1, true; merging; try++ {
+		err := s.Control(func(fd int) error {
+			merging = s.option(unix.SOL_UDP, unix.UDP_GRO) != 0 && !stopIfEmpty(fd, try == tries)
+			s.merging.Store(merging)
+			return nil
+		})
+		if err != nil {
+			return err
 		}
-		_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1)
+		if merging {
+			drain()
+		}
 	}
+	return nil
+}
+
+func stopIfEmpty(fd int, anyway bool) (stopped bool) {
+	_ = unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 0)
+	// Unlike SIOCINQ, this sees an empty datagram, behind which a merged one may wait.
+	if _, _, err := unix.Recvfrom(fd, nil, unix.MSG_PEEK|unix.MSG_DONTWAIT); errors.Is(err, unix.EAGAIN) || anyway {
+		return true
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1)
+	return false
 }
 
 // Choose gives the socket's SO_REUSEPORT group a program that returns the number of
@@ -90,5 +104,5 @@ func (s *Socket) Choose(program []unix.SockFilter) {
 	})
 }
 
-// ReusesPort reports whether SO_REUSEPORT is set.
+// ReusesPort reports whether SO_REUSEPORT is set. Nobody else may use the socket yet.
 func (s *Socket) ReusesPort() bool { return s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0 }

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/epoll"
 )
 
 // sendBuffer is large because datagrams that wait for a next hop count against it,
@@ -30,6 +32,7 @@ type Options struct {
 	NoLoop    bool           // this host gets no copy of what is sent to a group
 	Shared    bool           // SO_REUSEADDR
 	ReusePort bool
+	Connects  bool // Connect follows, which binds a socket that has no address or port
 
 	RecvBuffer   int
 	Mark         uint32
@@ -37,33 +40,39 @@ type Options struct {
 	DontFragment bool
 }
 
-// Socket is safe for concurrent use, except for Send, SendRun, Connect and each
-// Reader. Those have one user at a time, and none during or after Close.
+// Socket is safe for concurrent use, except for the methods of batch.Socket and Connect.
+// Those have one user at a time.
 type Socket struct {
-	mu    sync.RWMutex // keeps fd open
-	fd    int
-	drops uint64 // the last value of Dropped, saved by Close
-	// inherited is what the socket had dropped before Adopt.
-	inherited uint64
+	user     User
+	v4, v6   bool // the families that it carries
+	wildcard bool
 
-	ttlMu      sync.Mutex
-	ttl4, ttl6 uint8 // as set, or 0
+	mu sync.RWMutex // keeps fd open and the same
+	fd int          // -1 once closed
 
+	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
+	busy       atomic.Bool
+	merging    atomic.Bool   // UDP_GRO may be on
+	left       atomic.Bool   // the error queue is a successor's
+	tos        atomic.Uint32 // as set
+	icmpErrors atomic.Uint64
+
+	state      sync.Mutex // is taken after mu, and guards these
+	ttl4, ttl6 uint8      // as set, or 0
+	drops      dropCount
 	owner      ownership
-	errorsRead atomic.Uint64 // entries of the error queue
+	watching   watching
 
-	v4, v6     bool // the families that it carries
-	wildcard   bool
-	tos        uint8
 	peer       netip.AddrPort
 	out        sender
 	unresolved unresolvedHops
 }
 
 // Open returns a bound socket in the calling thread's namespace.
-func Open(o Options) (*Socket, error) {
+func Open(o Options, u User) (*Socket, error) {
 	addr := o.Local.Addr()
-	s := &Socket{v4: addr.Is4() || o.DualStack, v6: addr.Is6(), wildcard: addr.IsUnspecified(), tos: o.TOS}
+	s := &Socket{user: u, v4: addr.Is4() || o.DualStack, v6: addr.Is6(), wildcard: addr.IsUnspecified()}
+	s.tos.Store(uint32(o.TOS))
 	family := unix.AF_INET
 	if s.v6 {
 		family = unix.AF_INET6
@@ -72,7 +81,7 @@ func Open(o Options) (*Socket, error) {
 	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
-	if err = s.configure(o, true); err == nil {
+	if err = s.configure(o, true); err == nil && !(o.Connects && s.wildcard && o.Local.Port() == 0) {
 		err = explainBind(unix.Bind(s.fd, s.sockaddr(o.Local, o.Scope)), o.Local)
 	}
 	if err != nil {
@@ -95,7 +104,6 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 	set(o.Shared, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	set(o.ReusePort, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1)
 	set(o.Device != 0, unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, o.Device)
-	set(fresh, unix.SOL_UDP, unix.UDP_GRO, 1)
 	set(fresh && s.v6 && !s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1)
 	set(fresh && s.v6 && s.v4, unix.SOL_IPV6, unix.IPV6_V6ONLY, 0)
 	for _, opt := range []struct {
@@ -104,7 +112,7 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 	}{
 		{true, unix.IP_RECVERR, unix.IPV6_RECVERR, 1},
 		{true, unix.IP_RECVTOS, unix.IPV6_RECVTCLASS, 1},
-		{s.wildcard, unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1},
+		{s.wildcard && !o.Connects, unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1},
 		{o.NoLoop, unix.IP_MULTICAST_LOOP, unix.IPV6_MULTICAST_LOOP, 0},
 		{o.OwnGroups, unix.IP_MULTICAST_ALL, unix.IPV6_MULTICAST_ALL, 0},
 		{o.TOS != 0, unix.IP_TOS, unix.IPV6_TCLASS, int(o.TOS)},
@@ -120,8 +128,8 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 	}
 	// Without CAP_NET_ADMIN the host's limits apply.
 	grow := func(force, name, size int) {
-		have := s.option(unix.SOL_SOCKET, name) / 2 // the kernel doubles what is set
-		set((fresh || have < size) && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, force, size) != nil && fresh, unix.SOL_SOCKET, name, size)
+		small := fresh || s.option(unix.SOL_SOCKET, name)/2 < size // the kernel doubles what is set
+		set(small && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, force, size) != nil && fresh, unix.SOL_SOCKET, name, size)
 	}
 	grow(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, o.RecvBuffer)
 	grow(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer)
@@ -158,11 +166,13 @@ func (s *Socket) Carries(addr netip.Addr) bool { return s.v4 && addr.Is4() || s.
 // Connect fixes the peer. For a socket on a wildcard, the kernel then chooses the
 // local address too.
 func (s *Socket) Connect(peer netip.AddrPort, scope int) error {
-	if err := unix.Connect(s.fd, s.sockaddr(peer, scope)); err != nil {
-		return os.NewSyscallError("connect", err)
-	}
-	s.peer = peer
-	return nil
+	return s.Control(func(fd int) error {
+		if err := unix.Connect(fd, s.sockaddr(peer, scope)); err != nil {
+			return os.NewSyscallError("connect", err)
+		}
+		s.peer = peer
+		return nil
+	})
 }
 
 // Control runs fn on the descriptor, or returns net.ErrClosed.
@@ -175,47 +185,93 @@ func (s *Socket) Control(fn func(fd int) error) error {
 	return fn(s.fd)
 }
 
-// Local returns the bound address and its scope.
-func (s *Socket) Local() (local netip.AddrPort, scope int) {
-	return fromSockaddr(unix.Getsockname(s.fd))
+// change is Control that also holds s.state.
+func (s *Socket) change(fn func(fd int) error) error {
+	return s.Control(func(fd int) error {
+		s.state.Lock()
+		defer s.state.Unlock()
+		return fn(fd)
+	})
 }
+
+// Local returns the bound address and its scope.
+func (s *Socket) Local() (local netip.AddrPort, scope int) { return s.name(unix.SYS_GETSOCKNAME) }
 
 // Peer returns the connected address and its scope, or zeros.
-func (s *Socket) Peer() (peer netip.AddrPort, scope int) { return fromSockaddr(unix.Getpeername(s.fd)) }
+func (s *Socket) Peer() (peer netip.AddrPort, scope int) { return s.name(unix.SYS_GETPEERNAME) }
 
-func fromSockaddr(a unix.Sockaddr, _ error) (addr netip.AddrPort, scope int) {
-	switch a := a.(type) {
-	case *unix.SockaddrInet4:
-		addr = netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
-	case *unix.SockaddrInet6:
-		addr, scope = netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port)), int(a.ZoneId)
+func (s *Socket) name(call uintptr) (addr netip.AddrPort, scope int) {
+	var name sockaddr
+	size := uint32(len(name))
+	s.mu.RLock()
+	_, _, errno := unix.RawSyscall(call, uintptr(s.fd), uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)))
+	s.mu.RUnlock()
+	if errno != 0 {
+		return addr, 0
 	}
-	return addr, scope
+	return name.parse()
 }
 
-func (s *Socket) memory() (info [unix.SK_MEMINFO_VARS]uint32) {
+// memory needs s.mu.
+func (s *Socket) memory() (info [unix.SK_MEMINFO_VARS]uint32, ok bool) {
 	size := uint32(unsafe.Sizeof(info))
-	_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(s.fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
 		uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+	return info, errno == 0
+}
+
+// usage is memory for a caller that holds no lock.
+func (s *Socket) usage() [unix.SK_MEMINFO_VARS]uint32 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	info, _ := s.memory()
 	return info
+}
+
+// Backlog is the memory that the unread datagrams take.
+func (s *Socket) Backlog() int { return int(s.usage()[unix.SK_MEMINFO_RMEM_ALLOC]) }
+
+// dropCount widens the kernel's count, which has 32 bits.
+type dropCount struct {
+	total uint64
+	last  uint32
+}
+
+func (c *dropCount) note(kernels uint32) {
+	c.total += uint64(kernels - c.last)
+	c.last = kernels
 }
 
 // Dropped counts what the kernel discarded for this socket.
 func (s *Socket) Dropped() uint64 {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	if s.fd < 0 {
-		return s.drops
+	s.state.Lock()
+	defer s.state.Unlock()
+	s.noteDrops()
+	return s.drops.total
+}
+
+func (s *Socket) noteDrops() {
+	if info, ok := s.memory(); ok {
+		s.drops.note(info[unix.SK_MEMINFO_DROPS])
 	}
-	return uint64(s.memory()[unix.SK_MEMINFO_DROPS]) - s.inherited
 }
 
 // Close frees the port. It is called once.
 func (s *Socket) Close() {
 	s.LeaveToSuccessor()
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.drops = uint64(s.memory()[unix.SK_MEMINFO_DROPS]) - s.inherited
-	_ = unix.Close(s.fd)
+	s.noteDrops()
+	fd, file := s.fd, s.polled.Load()
+	if s.watching.watched {
+		epoll.Unwatch(fd)
+	}
 	s.fd = -1
+	s.mu.Unlock()
+	if file != nil {
+		file.Close()
+	} else {
+		_ = unix.Close(fd)
+	}
 }

@@ -55,13 +55,14 @@ func (s *Socket) admit(ds []batch.Datagram) []batch.Datagram {
 	if !ds[0].Unresolved {
 		return ds
 	}
-	m, now := s.memory(), time.Now()
+	m, now := s.usage(), time.Now()
 	used, quarter := m[unix.SK_MEMINFO_WMEM_ALLOC], m[unix.SK_MEMINFO_SNDBUF]/4
 	s.unresolved.sweep(now)
 	for i := range ds {
 		hop, size := ds[i].NextHop, footprint(len(ds[i].Data))
 		w := s.unresolved.hops[hop]
-		if w.bytes = min(w.bytes, used); w.bytes == 0 || now.Sub(w.since) > resolveTime {
+		w.bytes = min(w.bytes, used)
+		if w.bytes == 0 || now.Sub(w.since) > resolveTime {
 			w = waiting{since: now}
 		}
 		if used > 3*quarter || w.bytes > 0 && (used > 2*quarter || w.bytes+size > maxWaiting) {

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
+	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/internal/cq"
 )
 
@@ -30,10 +30,10 @@ type actor struct {
 
 func (a *actor) PayloadLimit(netip.AddrPort) int { return 80 }
 
-func (a *actor) Send(packet []byte, _ carrier.Dest, flags carrier.Flags) (uint64, error) {
+func (a *actor) Send(packet []byte, _ layer.Dest, flags layer.Flags) (uint64, error) {
 	a.sent = append(a.sent, slices.Clone(packet))
 	a.lastID++
-	if flags&carrier.TransmitComplete != 0 {
+	if flags&layer.TransmitComplete != 0 {
 		a.unreported = append(a.unreported, a.lastID)
 	}
 	return a.lastID, nil
@@ -52,8 +52,8 @@ func newActor(t *testing.T, role string) *actor {
 	return a
 }
 
-var recordedFlags = map[string]carrier.Flags{
-	"plain": 0, "more": carrier.More, "delivery": carrier.DeliveryComplete, "commit": carrier.CommitComplete,
+var recordedFlags = map[string]layer.Flags{
+	"plain": 0, "more": layer.More, "delivery": layer.DeliveryComplete, "commit": layer.CommitComplete,
 }
 
 // act does what the application did, and returns what it saw, if anything.
@@ -63,7 +63,7 @@ func (a *actor) act(verb string, args []string) (saw string) {
 	case "connect":
 		a.Connect(a.peerAddr)
 	case "send":
-		var flags carrier.Flags
+		var flags layer.Flags
 		for name := range strings.SplitSeq(args[0], "+") {
 			flags |= recordedFlags[name]
 		}
@@ -97,7 +97,7 @@ func (a *actor) act(verb string, args []string) (saw string) {
 }
 
 func (a *actor) hear(packet []byte) {
-	a.Input(&carrier.Message{Data: packet, Peer: a.peerAddr}, true)
+	a.Input(&layer.Message{Data: packet, Peer: a.peerAddr}, true)
 	a.report()
 }
 

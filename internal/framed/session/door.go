@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const (
@@ -49,7 +49,7 @@ type connection struct {
 
 // Caller has returned its cookie. Accept makes its session.
 type Caller struct {
-	from       carrier.Dest
+	from       layer.Dest
 	id, peerID uint32
 	features   wire.Features
 }
@@ -68,7 +68,7 @@ func (d *Door) Stray() uint64 { return d.stray }
 
 // Input handles a datagram that no session Takes, and reports whether it lets a
 // caller in. Without room it answers callers with Busy.
-func (d *Door) Input(m *carrier.Message, room bool) (Caller, bool) {
+func (d *Door) Input(m *layer.Message, room bool) (Caller, bool) {
 	p, err := wire.Parse(m.Data)
 	switch {
 	case err != nil:
@@ -107,7 +107,7 @@ func (d *Door) keyOf(p *wire.Packet, from netip.AddrPort) *key {
 	return nil
 }
 
-func (d *Door) letIn(p *wire.Packet, m *carrier.Message) Caller {
+func (d *Door) letIn(p *wire.Packet, m *layer.Message) Caller {
 	d.keyOf(p, m.Peer).spent[p.Cookie()] = struct{}{}
 	if d.uses++; d.uses == keyUses {
 		d.keys, d.uses = [2]key{d.newKey(), d.keys[0]}, 0
@@ -125,12 +125,12 @@ func (d *Door) notice(c connection) wire.Header {
 	return wire.Header{Type: wire.Reset, ID: c.id}
 }
 
-func (d *Door) reply(m *carrier.Message, packet []byte) {
+func (d *Door) reply(m *layer.Message, packet []byte) {
 	d.scratch = packet
 	_, _ = d.link.Send(packet, replyTo(m), 0) // the caller repeats itself
 }
 
-func (d *Door) refuse(m *carrier.Message, packet []byte) {
+func (d *Door) refuse(m *layer.Message, packet []byte) {
 	if d.scratch = packet; d.replies.allow(d.now()) {
 		d.reply(m, packet)
 	}
@@ -174,4 +174,4 @@ func Accept(cfg Config, c Caller) *Session {
 
 // Takes reports whether a datagram from the peer's address is for this accepted
 // session. Once it is over, calls are for the door: the address may have a new owner.
-func (s *Session) Takes(m *carrier.Message) bool { return s.state != over || !wire.IsCall(m.Data) }
+func (s *Session) Takes(m *layer.Message) bool { return s.state != over || !wire.IsCall(m.Data) }

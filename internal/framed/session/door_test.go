@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // doorLink sends each of the door's packets as the side that faces its address.
@@ -21,7 +21,7 @@ type doorLink struct {
 
 func (l doorLink) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
-func (l doorLink) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
+func (l doorLink) Send(packet []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
 	side := int(to.Peer.Port()-addrs[0].Port()) + 1
 	return (&node{Session: l.nobody, w: l.w, side: side}).Send(packet, to, flags)
 }
@@ -31,7 +31,7 @@ func (w *world) serve(room func() bool, accepted func(*node)) *Door {
 	var seed [32]byte
 	binary.BigEndian.PutUint64(seed[:], w.rng.Uint64())
 	d := NewDoor(doorLink{w, New(Config{})}, func() time.Duration { return w.now }, seed)
-	w.server = func(side int, m *carrier.Message) {
+	w.server = func(side int, m *layer.Message) {
 		if n := w.at[side]; n != nil && n.Takes(m) {
 			n.Input(m, false)
 		} else if caller, ok := d.Input(m, room()); ok {
@@ -74,7 +74,7 @@ type lastPacket struct {
 
 func (l *lastPacket) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
-func (l *lastPacket) Send(packet []byte, _ carrier.Dest, _ carrier.Flags) (uint64, error) {
+func (l *lastPacket) Send(packet []byte, _ layer.Dest, _ layer.Flags) (uint64, error) {
 	l.Packet, _ = wire.Parse(packet)
 	l.sent++
 	return 0, nil
@@ -99,7 +99,7 @@ func nthAddr(i int) netip.AddrPort {
 
 func (v *visitor) say(from netip.AddrPort, packet []byte) (letIn bool) {
 	v.clock += time.Millisecond
-	_, letIn = v.Input(&carrier.Message{Data: packet, Peer: from}, true)
+	_, letIn = v.Input(&layer.Message{Data: packet, Peer: from}, true)
 	return letIn
 }
 
@@ -169,7 +169,7 @@ func TestDoorAnswersStraysSparingly(t *testing.T) {
 	}
 	before := v.heard.sent
 	for range 1000 {
-		v.Input(&carrier.Message{Data: packetTo(7, wire.Data, 1), Peer: stranger}, true)
+		v.Input(&layer.Message{Data: packetTo(7, wire.Data, 1), Peer: stranger}, true)
 	}
 	if n := v.heard.sent - before; n > 16 {
 		t.Errorf("%d answers at once", n)

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"syscall"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Flush hands every queued message to the link. Those that must wait for the
@@ -50,7 +50,7 @@ func (s *Session) drain() {
 		s.transmitRun()
 	}
 	for o.due > 0 {
-		more := carrier.More
+		more := layer.More
 		if o.due == 1 {
 			more = 0
 		}
@@ -66,11 +66,11 @@ func (s *Session) drain() {
 	}
 }
 
-func (s *Session) transmit(pk *packet, more carrier.Flags) error {
+func (s *Session) transmit(pk *packet, more layer.Flags) error {
 	wire.Header{Type: pk.kind, ID: s.peerID, Word: pk.first}.Put(pk.buf)
 	to := s.peer
 	to.ECN = pk.ecn
-	id, err := s.cfg.Link.Send(pk.buf, to, pk.flags|more|carrier.TransmitComplete)
+	id, err := s.cfg.Link.Send(pk.buf, to, pk.flags|more|layer.TransmitComplete)
 	if err == nil {
 		s.launched(pk, id)
 	} else if errors.Is(err, syscall.EMSGSIZE) && !s.out.asked {

@@ -4,8 +4,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // staleICMP is how long after the handshake an unreachable error may still be
@@ -27,7 +27,7 @@ type handshake struct {
 
 // Connect makes a listening session call peer.
 func (s *Session) Connect(peer netip.AddrPort) {
-	s.peer = carrier.Dest{Peer: peer}
+	s.peer = layer.Dest{Peer: peer}
 	s.handshake.obstacle = nil
 	s.enter(calling)
 }
@@ -63,7 +63,7 @@ func (s *Session) expediteHandshake(now time.Duration) {
 	}
 }
 
-func (s *Session) sendHandshakePacket(t wire.Type, id uint32, cookie uint64, to carrier.Dest) (noRoom bool) {
+func (s *Session) sendHandshakePacket(t wire.Type, id uint32, cookie uint64, to layer.Dest) (noRoom bool) {
 	s.scratch = appendHandshake(s.scratch[:0], t, id, s.id, cookie)
 	return s.sendControl(to)
 }
@@ -75,7 +75,7 @@ func (s *Session) cookieFor(addr netip.AddrPort, id uint32) uint64 {
 
 // onCall handles Hello, and an Echo for this end's ID. It reports whether the
 // packet belongs here.
-func (s *Session) onCall(p *wire.Packet, from carrier.Dest) bool {
+func (s *Session) onCall(p *wire.Packet, from layer.Dest) bool {
 	caller, fromPeer := p.Source(), s.IsPeer(from.Peer)
 	switch {
 	case s.state == calling && fromPeer && caller == s.id:

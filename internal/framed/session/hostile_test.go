@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 var stranger = netip.MustParseAddrPort("198.18.9.9:9")
@@ -34,7 +34,7 @@ func everyType(id uint32) (all [][]byte) {
 func TestStraysChangeNothing(t *testing.T) {
 	w := newWorld(t, 1)
 	a, b := w.pair(false)
-	if _, err := a.send(nil, carrier.DeliveryComplete); err != nil {
+	if _, err := a.send(nil, layer.DeliveryComplete); err != nil {
 		t.Fatal(err)
 	}
 	w.run(time.Millisecond)
@@ -92,7 +92,7 @@ func TestAnswersToStraysAreLimited(t *testing.T) {
 func TestAckForUnsentMessageIsIgnored(t *testing.T) {
 	w := newWorld(t, 1)
 	a, _ := w.pair(true)
-	if _, err := a.send(nil, carrier.More|carrier.DeliveryComplete); err != nil {
+	if _, err := a.send(nil, layer.More|layer.DeliveryComplete); err != nil {
 		t.Fatal(err)
 	}
 	all := []wire.Range{{First: 1, Count: 1 << 31}}
@@ -161,7 +161,7 @@ func FuzzInput(f *testing.F) {
 		w := newWorld(t, 1)
 		a, _ := w.pair(false)
 		w.loss = 1
-		_, _ = a.send(nil, carrier.CommitComplete)
+		_, _ = a.send(nil, layer.CommitComplete)
 		given := map[uint64]bool{}
 		for len(script) > 0 {
 			n := min(int(script[0]), len(script)-1)

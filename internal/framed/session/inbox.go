@@ -5,8 +5,8 @@ import (
 	"math/bits"
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	ecnMask    = 3
 	kernelMark = 4
 	timeMark   = 8
-	timeSize   = len(carrier.Stamp{})
+	timeSize   = len(layer.Stamp{})
 )
 
 // chunk holds received packets back to back.
@@ -51,19 +51,19 @@ type inbox struct {
 type cursor struct {
 	body    []byte
 	seq     uint64
-	arrived carrier.Stamp
+	arrived layer.Stamp
 	kind    wire.Type
 	marks   uint8
 	more    bool
 }
 
 // put reports whether there was room for p, which came in m.
-func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
+func (in *inbox) put(p *wire.Packet, m *layer.Message, kernel bool) bool {
 	size, marks := recordSize+len(p.Body), m.ECN&ecnMask
 	if kernel {
 		marks |= kernelMark
 	}
-	if m.Stamp != (carrier.Stamp{}) {
+	if m.Stamp != (layer.Stamp{}) {
 		size, marks = size+timeSize, marks|timeMark
 	}
 	if (in.chunks.len() == 0 || (*in.chunks.last()).room() < size) && !in.addChunk(size) {
@@ -73,7 +73,7 @@ func (in *inbox) put(p *wire.Packet, m *carrier.Message, kernel bool) bool {
 	b := binary.NativeEndian.AppendUint64(c.buf, p.Word)
 	b = binary.NativeEndian.AppendUint16(b, uint16(len(p.Body)))
 	b = append(b, byte(p.Type), marks)
-	if m.Stamp != (carrier.Stamp{}) {
+	if m.Stamp != (layer.Stamp{}) {
 		b = append(b, m.Stamp[:]...)
 	}
 	b = append(b, p.Body...)
@@ -106,7 +106,7 @@ func (in *inbox) advance(c *chunk) bool {
 		b, start := c.buf[c.read:], recordSize
 		*cur = cursor{seq: binary.NativeEndian.Uint64(b), kind: wire.Type(b[10]), marks: b[11], more: true}
 		if cur.marks&timeMark != 0 {
-			cur.arrived, start = carrier.Stamp(b[start:]), start+timeSize
+			cur.arrived, start = layer.Stamp(b[start:]), start+timeSize
 		}
 		end := start + int(binary.NativeEndian.Uint16(b[8:]))
 		cur.body = b[start:end]

@@ -4,15 +4,14 @@ import (
 	"errors"
 	"net/netip"
 
-	"github.com/xdpfab/xdpfab/internal/advice"
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Input handles a datagram from anybody, and keeps no reference to it. kernel
 // says that the kernel socket carried it.
-func (s *Session) Input(m *carrier.Message, kernel bool) {
+func (s *Session) Input(m *layer.Message, kernel bool) {
 	var p wire.Packet
 	err := p.Parse(m.Data)
 	if err != nil {
@@ -25,10 +24,10 @@ func (s *Session) Input(m *carrier.Message, kernel bool) {
 	}
 }
 
-func replyTo(m *carrier.Message) carrier.Dest { return carrier.Dest{Peer: m.Peer, Local: m.Local} }
+func replyTo(m *layer.Message) layer.Dest { return layer.Dest{Peer: m.Peer, Local: m.Local} }
 
 // dispatch reports whether the packet belongs to this connection.
-func (s *Session) dispatch(p *wire.Packet, m *carrier.Message, kernel bool) bool {
+func (s *Session) dispatch(p *wire.Packet, m *layer.Message, kernel bool) bool {
 	switch {
 	case p.Type == wire.Reset:
 		return s.IsPeer(m.Peer) && s.onReset(p.ID)
@@ -59,9 +58,9 @@ func (s *Session) dispatch(p *wire.Packet, m *carrier.Message, kernel bool) bool
 func (s *Session) onControl(p *wire.Packet) bool {
 	switch p.Type {
 	case wire.Delivered:
-		s.onAck(p, carrier.DeliveryComplete)
+		s.onAck(p, layer.DeliveryComplete)
 	case wire.Committed:
-		s.onAck(p, carrier.CommitComplete)
+		s.onAck(p, layer.CommitComplete)
 	case wire.End, wire.Close:
 		return s.onEnd(p)
 	case wire.EndAck:
@@ -74,7 +73,7 @@ func (s *Session) onControl(p *wire.Packet) bool {
 // onUnreadable handles plain UDP and other versions of the protocol. A caller's
 // handshake fails. A listener only keeps the reason for Hint, or else anybody
 // could end it with one datagram.
-func (s *Session) onUnreadable(m *carrier.Message, err error) {
+func (s *Session) onUnreadable(m *layer.Message, err error) {
 	why := errPlain
 	switch {
 	case errors.Is(err, wire.ErrMalformed):
@@ -101,7 +100,7 @@ func (s *Session) onUnreadable(m *carrier.Message, err error) {
 
 // ICMP handles an error that the network sent back about a packet to addr.
 func (s *Session) ICMP(addr netip.AddrPort, err error) {
-	passing, passes := errors.AsType[carrier.PassingError](err)
+	passing, passes := errors.AsType[layer.PassingError](err)
 	if passes {
 		err = passing.Err
 	}
@@ -117,15 +116,6 @@ func (s *Session) ICMP(addr netip.AddrPort, err error) {
 
 // LinkError keeps a failure to receive for the next read or Write.
 func (s *Session) LinkError(err error) { s.pending = err }
-
-// LinkGone ends the session, because the link will never carry anything again.
-func (s *Session) LinkGone(err error) {
-	if s.state != over {
-		s.fail(err)
-	}
-	s.abandonRequests(advice.New(err.Error(), err, cq.ErrUnconfirmed))
-	s.cfg.Completions.End(err)
-}
 
 // absorbICMP reports whether to hide err from the application: control packets
 // draw such errors from a peer that has not opened its port yet, or has closed it.

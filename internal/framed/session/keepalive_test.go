@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const keepAlive = 8 * time.Second
@@ -28,7 +28,7 @@ func TestSilentPeerEndsAfterThreeQuestions(t *testing.T) {
 		t.Errorf("asked early: %+v", a.wire)
 	}
 	w.run(3*keepAlive - confirmTimeout/2)
-	if _, err := a.send(nil, carrier.CommitComplete); err != nil {
+	if _, err := a.send(nil, layer.CommitComplete); err != nil {
 		t.Fatal(err)
 	}
 	if w.run(confirmTimeout / 2); a.Readable() {

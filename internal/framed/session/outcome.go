@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // flight is a data packet that the link has taken and not yet reported on.
@@ -21,7 +21,7 @@ type flight struct {
 // has reported on it, so that it cannot get two.
 type request struct {
 	seq                      uint64
-	level                    carrier.Flags
+	level                    layer.Flags
 	giveUp                   time.Duration // set once transmitted
 	transmitted, acked, done bool
 }
@@ -38,7 +38,7 @@ type requests struct {
 	abandoned error
 }
 
-func (a *requests) add(seq uint64, level carrier.Flags) {
+func (a *requests) add(seq uint64, level layer.Flags) {
 	a.push(request{seq: seq, level: level})
 	a.open++
 }
@@ -115,7 +115,7 @@ func (s *Session) settle(first uint64, count int, err error) {
 	asked := s.requests.between(first, end)
 	for i := range asked {
 		switch k := &asked[i]; {
-		case k.level == carrier.TransmitComplete || k.acked:
+		case k.level == layer.TransmitComplete || k.acked:
 			s.complete(k, nil)
 		case s.requests.abandoned != nil:
 			s.complete(k, s.requests.abandoned)
@@ -148,7 +148,7 @@ func (s *Session) settleFailed(first, end uint64, err error) {
 	s.requests.sweep()
 }
 
-func (s *Session) onAck(p *wire.Packet, level carrier.Flags) {
+func (s *Session) onAck(p *wire.Packet, level layer.Flags) {
 	for i := range p.Count {
 		r := p.Range(i)
 		asked := s.requests.between(r.First, min(r.End(), s.requests.sent))

@@ -5,15 +5,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // batchOf sends a batch of messages that each need a packet, and returns the packets' sizes.
 func (n *node) batchOf(sizes ...int) []int {
 	n.sizes = nil
 	for _, size := range sizes {
-		if _, err := n.send(make([]byte, size), carrier.More); err != nil {
+		if _, err := n.send(make([]byte, size), layer.More); err != nil {
 			n.w.failf("%v", err)
 		}
 	}

@@ -4,17 +4,17 @@ import (
 	"io"
 	"slices"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Batch is messages on loan to the application.
 type Batch struct {
-	Messages []carrier.Message
+	Messages []layer.Message
 	// Kernel is true if the kernel socket carried all of them.
 	Kernel bool
 	// Loan is the owner's to use. It stays with the batch when that is reused.
-	Loan carrier.Loan
+	Loan layer.Loan
 
 	chunk *chunk
 	// delivered is the last message's seq if that asked for wire.Delivery. Such a
@@ -23,7 +23,7 @@ type Batch struct {
 	delivered uint64
 }
 
-func (s *Session) onData(p *wire.Packet, m *carrier.Message, kernel bool) bool {
+func (s *Session) onData(p *wire.Packet, m *layer.Message, kernel bool) bool {
 	first, end := p.Word, p.Word+uint64(p.Count)
 	e := &s.peerEnd
 	switch {
@@ -92,7 +92,7 @@ func (s *Session) newBatch(n int) *Batch {
 		b = new(Batch)
 	}
 	if cap(b.Messages) < n {
-		blank := []carrier.Message{{Peer: s.peer.Peer, Local: s.in.local}}
+		blank := []layer.Message{{Peer: s.peer.Peer, Local: s.in.local}}
 		b.Messages = slices.Clip(slices.Repeat(blank, max(n, 2*cap(b.Messages), s.in.smallest/bytesPerMessage)))
 	}
 	b.Messages = b.Messages[:n]
@@ -100,7 +100,7 @@ func (s *Session) newBatch(n int) *Batch {
 }
 
 // unpack fills ms, a part of b, from the packet at the cursor.
-func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
+func (s *Session) unpack(b *Batch, ms []layer.Message) (n int) {
 	cur := &s.in.current
 	for cur.more && n < len(ms) && b.delivered == 0 {
 		r := wire.NextRun(cur.kind, cur.body, len(ms)-n)
@@ -123,7 +123,7 @@ func (s *Session) unpack(b *Batch, ms []carrier.Message) (n int) {
 }
 
 // fill points ms at the messages of r, which begins at the cursor.
-func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
+func (c *cursor) fill(ms []layer.Message, r wire.Run) {
 	body, seq, ecn := c.body, c.seq, c.marks&ecnMask
 	for i := range ms {
 		m := &ms[i]
@@ -134,7 +134,7 @@ func (c *cursor) fill(ms []carrier.Message, r wire.Run) {
 
 // fillMixed is the short way for messages that ask for nothing and differ in size, so
 // that they make no runs. It moves the cursor past those that it puts in ms.
-func (c *cursor) fillMixed(ms []carrier.Message) (n int) {
+func (c *cursor) fillMixed(ms []layer.Message) (n int) {
 	body, ecn := c.body, c.marks&ecnMask
 	for ; n < len(ms); n++ {
 		data, rest, ok := wire.NextPlain(body)

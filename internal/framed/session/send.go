@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	// unless it refuses one.
 	smallPacket = 512
 
-	levels = carrier.TransmitComplete | carrier.DeliveryComplete | carrier.CommitComplete
+	levels = layer.TransmitComplete | layer.DeliveryComplete | layer.CommitComplete
 )
 
 // packet is a data packet that the link does not have yet. Its header is
@@ -31,7 +31,7 @@ type packet struct {
 	count int
 	kind  wire.Type
 	ecn   uint8
-	flags carrier.Flags // AsSocket if the kernel is to fragment it, and that of laneFor
+	flags layer.Flags   // AsSocket if the kernel is to fragment it, and that of laneFor
 	dueAt time.Duration // when it began to wait for the handshake
 }
 
@@ -89,14 +89,14 @@ func (o *outbox) add(p []byte, l wire.Level) {
 
 // Send accepts a message, or refuses it and flushes. With no room the error is
 // cq.ErrAgain. local is the source that the caller asks for, if any.
-func (s *Session) Send(p []byte, local netip.Addr, ecn uint8, flags carrier.Flags) (uint64, error) {
+func (s *Session) Send(p []byte, local netip.Addr, ecn uint8, flags layer.Flags) (uint64, error) {
 	err := s.refusal(local, flags)
 	if err == nil {
 		if err = s.accept(p, ecn, flags); err != nil && !s.out.asked && errors.Is(err, syscall.EMSGSIZE) {
 			err = s.accept(p, ecn, flags) // now with the path's new limit
 		}
 	}
-	if err != nil || flags&carrier.More == 0 || s.batchFull() {
+	if err != nil || flags&layer.More == 0 || s.batchFull() {
 		s.Flush()
 	} else if s.out.flushAt == Never && s.cfg.MaxDelay > 0 {
 		s.out.flushAt = after(s.cfg.Now(), s.cfg.MaxDelay)
@@ -111,7 +111,7 @@ func (s *Session) batchFull() bool {
 	return s.out.open == nil && s.out.packets.len()-s.out.due >= batchPackets
 }
 
-func (s *Session) refusal(local netip.Addr, flags carrier.Flags) error {
+func (s *Session) refusal(local netip.Addr, flags layer.Flags) error {
 	switch {
 	case s.state == over:
 		return s.fault
@@ -121,13 +121,13 @@ func (s *Session) refusal(local netip.Addr, flags carrier.Flags) error {
 		return errNoPeer
 	case local.IsValid() && s.in.local.IsValid() && local.Unmap().WithZone("") != s.in.local.WithZone(""):
 		return errOtherLocal
-	case flags&carrier.AsSocket != 0:
+	case flags&layer.AsSocket != 0:
 		return s.takePending()
 	}
 	return nil
 }
 
-func (s *Session) accept(p []byte, ecn uint8, flags carrier.Flags) error {
+func (s *Session) accept(p []byte, ecn uint8, flags layer.Flags) error {
 	o := &s.out
 	level := flags & levels
 	fits := o.fits(p, ecn)
@@ -156,10 +156,10 @@ func (s *Session) accept(p []byte, ecn uint8, flags carrier.Flags) error {
 }
 
 // prepare checks that there can be another packet, for a message of this size.
-func (s *Session) prepare(size int, flags carrier.Flags) error {
+func (s *Session) prepare(size int, flags layer.Flags) error {
 	o := &s.out
 	o.open = nil
-	if s.batchFull() || flags&(carrier.AsSocket|carrier.More) == carrier.AsSocket {
+	if s.batchFull() || flags&(layer.AsSocket|layer.More) == layer.AsSocket {
 		s.Flush()
 	}
 	o.asked = o.asked && o.packets.len() > o.due
@@ -192,15 +192,15 @@ func (s *Session) Full() bool {
 	return s.out.packets.len() == heldPackets && !s.handshake.overdue
 }
 
-func (s *Session) mayFragment(size int, flags carrier.Flags) bool {
+func (s *Session) mayFragment(size int, flags layer.Flags) bool {
 	most := 0xffff - 8 // what the length fields of UDP and IP can say
 	if s.peer.Peer.Addr().Is4() {
 		most -= 20
 	}
-	return flags&carrier.AsSocket != 0 && !s.cfg.DontFragment && size+wire.HeaderSize <= most
+	return flags&layer.AsSocket != 0 && !s.cfg.DontFragment && size+wire.HeaderSize <= most
 }
 
-func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
+func (s *Session) newPacket(p []byte, ecn uint8, flags layer.Flags) error {
 	o := &s.out
 	o.packets.push(packet{})
 	pk := o.packets.last() // filled in place, as copying it would wait for the buffer's memory
@@ -209,7 +209,7 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	pk.buf = append(pk.buf, make([]byte, wire.HeaderSize)...)
 	s.trimLater()
 	level := wireLevel(flags)
-	if s.cfg.Pack && flags&carrier.More != 0 && o.packable(wire.HeaderSize, p) {
+	if s.cfg.Pack && flags&layer.More != 0 && o.packable(wire.HeaderSize, p) {
 		o.open = pk
 		o.add(p, level)
 		return nil
@@ -217,9 +217,9 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 	pk.buf = append(pk.buf, p...)
 	pk.count, pk.kind = 1, wire.DataType(level)
 	if len(pk.buf) > o.limit {
-		pk.flags |= carrier.AsSocket
+		pk.flags |= layer.AsSocket
 	}
-	if s.state == established && flags&carrier.More == 0 && o.packets.len() == 1 {
+	if s.state == established && flags&layer.More == 0 && o.packets.len() == 1 {
 		// Nothing is ahead of it, so the caller can have the link's own refusal.
 		if err := s.transmit(pk, 0); !isAgain(err) {
 			o.pop()
@@ -231,18 +231,18 @@ func (s *Session) newPacket(p []byte, ecn uint8, flags carrier.Flags) error {
 
 // laneFor keeps a message that asks for a completion out of GSO runs, whose failures
 // cannot be told apart.
-func laneFor(flags carrier.Flags) carrier.Flags {
-	if flags&carrier.TransmitComplete != 0 {
-		return carrier.KeepOnRing
+func laneFor(flags layer.Flags) layer.Flags {
+	if flags&layer.TransmitComplete != 0 {
+		return layer.KeepOnRing
 	}
 	return 0
 }
 
-func wireLevel(flags carrier.Flags) wire.Level {
+func wireLevel(flags layer.Flags) wire.Level {
 	switch {
-	case flags&carrier.DeliveryComplete != 0:
+	case flags&layer.DeliveryComplete != 0:
 		return wire.Delivery
-	case flags&carrier.CommitComplete != 0:
+	case flags&layer.CommitComplete != 0:
 		return wire.Commit
 	}
 	return wire.None

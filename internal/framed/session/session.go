@@ -9,9 +9,9 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // Link takes a session's packets. Its methods neither wait nor call the session.
@@ -19,7 +19,7 @@ type Link interface {
 	// Send copies a packet, or refuses it: with cq.ErrAgain if only for now.
 	// IDs rise. If flags has TransmitComplete, the owner later calls Transmitted
 	// with the ID.
-	Send(packet []byte, to carrier.Dest, flags carrier.Flags) (id uint64, err error)
+	Send(packet []byte, to layer.Dest, flags layer.Flags) (id uint64, err error)
 	// PayloadLimit is the longest packet that the path to a peer takes.
 	PayloadLimit(to netip.AddrPort) int
 }
@@ -47,7 +47,7 @@ type Config struct {
 	TryRuns bool
 	// SendRun, if set, is Link.Send for the first n of several packets, which may be
 	// none. Their IDs are consecutive, and the owner calls Transmitted for each.
-	SendRun func(packets [][]byte, to carrier.Dest) (n int, lastID uint64)
+	SendRun func(packets [][]byte, to layer.Dest) (n int, lastID uint64)
 	// Trim is called when an accepted session is idle, for the owner to free its buffers too.
 	Trim func()
 }
@@ -74,7 +74,7 @@ type Session struct {
 	state      state
 	fault      error
 	id, peerID uint32
-	peer       carrier.Dest
+	peer       layer.Dest
 	features   wire.Features // the peer's
 	pending    error         // for the next read or Write, as a socket keeps an ICMP error
 
@@ -94,7 +94,7 @@ type Session struct {
 	toCommit commitSet
 
 	scratch []byte // the control packet being built
-	stats   carrier.Stats
+	stats   layer.Stats
 }
 
 // New returns a session that listens.
@@ -173,7 +173,7 @@ func (s *Session) Expecting() bool {
 }
 
 // Stats counts messages. The owner adds the counters that only the link has.
-func (s *Session) Stats() carrier.Stats {
+func (s *Session) Stats() layer.Stats {
 	st := s.stats
 	st.Lost += s.lost()
 	st.Overruns = s.cfg.Completions.Overruns()
@@ -183,7 +183,7 @@ func (s *Session) Stats() carrier.Stats {
 // sendControl sends the packet in scratch, and reports whether the link had no
 // room for it. All control packets are repeated or best effort, so any other
 // failure is no different from loss.
-func (s *Session) sendControl(to carrier.Dest) (noRoom bool) {
+func (s *Session) sendControl(to layer.Dest) (noRoom bool) {
 	_, err := s.cfg.Link.Send(s.scratch, to, 0)
 	return isAgain(err)
 }

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 var (
@@ -23,7 +23,7 @@ var (
 // record is the truth about one message, kept outside the sessions.
 type record struct {
 	data                        []byte
-	level                       carrier.Flags
+	level                       layer.Flags
 	onWire, received, committed bool
 	outcomes                    []error
 }
@@ -162,15 +162,15 @@ func (a *app) step(left int, pace time.Duration) {
 
 func (a *app) sendOne() {
 	w := a.w
-	r := &record{level: pick(w, 0, 0, carrier.TransmitComplete, carrier.DeliveryComplete, carrier.CommitComplete)}
+	r := &record{level: pick(w, 0, 0, layer.TransmitComplete, layer.DeliveryComplete, layer.CommitComplete)}
 	r.data = bytes.Repeat([]byte{byte(w.rng.Uint32())}, pick(w, 1, 10, 60, 150, pathLimit-wire.HeaderSize))
 	r.data[0] = a.number
-	flags := r.level | pick(w, 0, carrier.More, carrier.More)
+	flags := r.level | pick(w, 0, layer.More, layer.More)
 	var seq uint64
 	var err error
-	if flags == carrier.More && w.chance(0.5) {
+	if flags == layer.More && w.chance(0.5) {
 		seq, _ = a.Pack(r.data)
-	} else if flags == carrier.More {
+	} else if flags == layer.More {
 		if n, last := a.PackAll([][]byte{r.data}); n == 1 {
 			seq = last
 		}
@@ -241,7 +241,7 @@ func (a *app) read() {
 	a.collect()
 }
 
-func (a *app) receive(m carrier.Message) {
+func (a *app) receive(m layer.Message) {
 	from := a.sim.apps[m.Data[0]]
 	if a.from != nil && a.from != from {
 		a.w.failf("app %d has messages of both %d and %d", a.number, a.from.number, from.number)
@@ -287,8 +287,8 @@ func (a *app) collect() {
 		}
 		r := a.sent[e.Seq-1]
 		r.outcomes = append(r.outcomes, e.Err)
-		if e.Err == nil && (r.level == 0 || r.level == carrier.DeliveryComplete && !r.received ||
-			r.level == carrier.CommitComplete && !r.committed) {
+		if e.Err == nil && (r.level == 0 || r.level == layer.DeliveryComplete && !r.received ||
+			r.level == layer.CommitComplete && !r.committed) {
 			a.w.failf("a false success for %d: %+v", e.Seq, r)
 		}
 	}
@@ -365,7 +365,7 @@ func (a *app) audit() {
 			w.failf("failed, yet on the wire: %+v", r)
 		case err != nil:
 			failed++
-		case r.level > carrier.TransmitComplete:
+		case r.level > layer.TransmitComplete:
 			seen["confirmed"]++
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // The virtual clock shows exactly what a loaded machine only shows roughly.
@@ -25,7 +25,7 @@ func TestDeadPeerCostsConfirmTimeout(t *testing.T) {
 			a.Connect(addrs[1])
 		}
 		w.loss = 1
-		if _, err := a.send(nil, carrier.CommitComplete); err != nil {
+		if _, err := a.send(nil, layer.CommitComplete); err != nil {
 			t.Fatal(err)
 		}
 		a.CloseWrite()
@@ -70,7 +70,7 @@ func TestEndWaitsForWhatItOvertook(t *testing.T) {
 	}
 	w.run(grace)
 	a.hear(packetTo(a.id, wire.Data, 3), addrs[1])
-	if _, err := a.Take(9); !errors.Is(err, io.EOF) || a.Stats() != (carrier.Stats{Received: 2, Lost: 1, Dropped: 1}) {
+	if _, err := a.Take(9); !errors.Is(err, io.EOF) || a.Stats() != (layer.Stats{Received: 2, Lost: 1, Dropped: 1}) {
 		t.Errorf("%v, %+v", err, a.Stats())
 	}
 }
@@ -78,9 +78,9 @@ func TestEndWaitsForWhatItOvertook(t *testing.T) {
 func TestAcksAreRangesAndOnlyOnRequest(t *testing.T) {
 	w := newWorld(t, 1)
 	a, b := w.pair(true)
-	for _, level := range []carrier.Flags{0, carrier.TransmitComplete, carrier.DeliveryComplete} {
+	for _, level := range []layer.Flags{0, layer.TransmitComplete, layer.DeliveryComplete} {
 		for range 100 {
-			if _, err := a.send(nil, level|carrier.More); err != nil {
+			if _, err := a.send(nil, level|layer.More); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/carrier"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
+	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -58,7 +58,7 @@ type world struct {
 	keepAlive time.Duration
 	runs      bool // links take several packets at once
 	// server, if set, gets the packets for the odd sides.
-	server func(side int, m *carrier.Message)
+	server func(side int, m *layer.Message)
 }
 
 type event struct {
@@ -180,10 +180,10 @@ func (n *node) vanish() {
 
 func (n *node) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
-func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64, error) {
+func (n *node) Send(packet []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
 	w := n.w
 	switch {
-	case len(packet) > pathLimit && wire.Type(packet[3]).IsData() && flags&carrier.AsSocket == 0:
+	case len(packet) > pathLimit && wire.Type(packet[3]).IsData() && flags&layer.AsSocket == 0:
 		w.failf("a packet of %d bytes", len(packet))
 	case w.chance(w.noRoom):
 		return 0, cq.ErrAgain
@@ -195,7 +195,7 @@ func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 	if w.chance(w.linkFailure) {
 		outcome = []error{syscall.ENETDOWN, cq.ErrUnconfirmed}[w.rng.IntN(2)]
 	}
-	if outcome != nil || flags&carrier.TransmitComplete != 0 {
+	if outcome != nil || flags&layer.TransmitComplete != 0 {
 		w.after(w.upTo(w.jitter), func() { n.Transmitted(id, outcome, n.kernel) })
 	}
 	if outcome == nil || outcome == cq.ErrUnconfirmed && w.chance(0.5) { //nolint:errorlint // never wrapped here
@@ -204,9 +204,9 @@ func (n *node) Send(packet []byte, to carrier.Dest, flags carrier.Flags) (uint64
 	return id, nil
 }
 
-func (n *node) sendRun(packets [][]byte, to carrier.Dest) (taken int, last uint64) {
+func (n *node) sendRun(packets [][]byte, to layer.Dest) (taken int, last uint64) {
 	for _, p := range packets[:n.w.rng.IntN(len(packets)+1)] {
-		if _, err := n.Send(p, to, carrier.TransmitComplete); err != nil {
+		if _, err := n.Send(p, to, layer.TransmitComplete); err != nil {
 			break
 		}
 		taken++
@@ -224,7 +224,7 @@ func (n *node) emit(packet []byte, to netip.AddrPort) {
 		}
 		w.after(50*time.Microsecond+w.upTo(w.jitter), func() {
 			if w.server != nil && n.side%2 == 0 {
-				w.server(n.side+1, &carrier.Message{Data: packet, Peer: addrOf(n.side), Local: to.Addr()})
+				w.server(n.side+1, &layer.Message{Data: packet, Peer: addrOf(n.side), Local: to.Addr()})
 			} else if peer := w.at[n.side^1]; peer != nil {
 				peer.hear(packet, addrOf(n.side))
 			} else if n.alive() {
@@ -235,10 +235,10 @@ func (n *node) emit(packet []byte, to netip.AddrPort) {
 }
 
 func (n *node) hear(packet []byte, from netip.AddrPort) {
-	n.Input(&carrier.Message{Data: packet, Peer: from, Local: addrOf(n.side).Addr()}, false)
+	n.Input(&layer.Message{Data: packet, Peer: from, Local: addrOf(n.side).Addr()}, false)
 }
 
-func (n *node) send(p []byte, flags carrier.Flags) (uint64, error) {
+func (n *node) send(p []byte, flags layer.Flags) (uint64, error) {
 	return n.Session.Send(p, netip.Addr{}, 0, flags)
 }
 

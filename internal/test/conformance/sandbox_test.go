@@ -89,6 +89,7 @@ func TestSuiteOnThePlainSocket(t *testing.T) {
 		t.Parallel()
 		env, p := onVeth(t, dgram.PathKernel, family)
 		env.Plain, env.Stride, env.Do = true, 7, sandbox{p.A.Host, withoutNetlink}.Do
+		env.Config.Interface = p.A.Name // which needs the host at opening
 		env.Check = func(t testing.TB, e *dgram.Endpoint) {
 			if err := e.Attach(t.Context(), p.A.Name); !errors.Is(err, syscall.EAFNOSUPPORT) {
 				t.Fatalf("the endpoint is not on the plain socket: Attach gives %v", err)

@@ -48,7 +48,7 @@ func TestSurviveOutagesAnswersOnAnInterfaceMadeAgain(t *testing.T) {
 	eachFastPath(t, func(t *testing.T, c dgram.Config) {
 		for _, named := range []bool{false, true} {
 			p, c, bind := nettest.Pair(t, testenv.Options{}), c, at(pick(v4, "198.18.0.1", ""))
-			if c.SurviveOutages = true; named {
+			if named {
 				c, bind = on(c, p.A), wildcard(v4)
 			}
 			e := dgramtest.Listen(t, p.A.Host, c, bind)
@@ -70,7 +70,6 @@ func TestSoleMemberFollowsAnInterfaceMadeAgain(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
 		c := sole(p.A)
-		c.SurviveOutages = true
 		e := dgramtest.Listen(t, p.A.Host, c, group(f))
 		check(t, p.A.Delete())
 		a, b, err := testenv.Join(p.A.Host, p.B.Host, 1, testenv.Options{}) // with another index

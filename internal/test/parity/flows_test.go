@@ -172,7 +172,7 @@ func TestClosedPortsFailNoSendToALivePeer(t *testing.T) {
 }
 
 func TestSurvivesHostUnreachable(t *testing.T) {
-	both(t, dgram.Config{SurviveOutages: true}, func(w *world, open opener, fast bool) {
+	both(t, dgram.Config{}, func(w *world, open opener, fast bool) {
 		k := w.talk(setup{role: client}, open)
 		want := k.reference(outcome{})
 		w.run(w.b, `chain filter input 0 accept 'udp dport 9000 reject with icmpx host-unreachable'`)
@@ -196,7 +196,7 @@ func TestSurvivesItsInterface(t *testing.T) {
 	t.Parallel()
 	for _, local := range []string{"A:7001", "ANY:7001"} {
 		t.Run(local, func(t *testing.T) {
-			both(t, dgram.Config{SurviveOutages: true}, func(w *world, open opener, fast bool) {
+			both(t, dgram.Config{}, func(w *world, open opener, fast bool) {
 				if e, ok := w.echo(open, local).(*dgram.Endpoint); ok {
 					defer func() { w.t.Logf("%+v, %+v", e.Info(), e.Stats()) }()
 				}

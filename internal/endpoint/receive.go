@@ -1,0 +1,247 @@
+package endpoint
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/deadline"
+	"github.com/xdpfab/xdpfab/internal/layer"
+)
+
+const (
+	// Reading the socket is a system call, so beside rings it gets only one turn
+	// in this many until it has something, and fewer during a spin.
+	socketTurn, socketSpin = 32, 256
+	// relaxTurns is how many receives pass between calls of Sleeper.Relax.
+	relaxTurns = 256
+)
+
+// receiver takes turns among an endpoint's sources.
+type receiver struct {
+	sourceList
+	out       *sender
+	companion Source // the socket
+	spinTime  time.Duration
+
+	turn       atomic.Uint32
+	socketBusy atomic.Bool // it had something at its last turn
+	socketIdle atomic.Bool // it is empty, and will alert us when it is not
+	account    spinAccount
+	ready      atomic.Pointer[Source] // one that may have read ahead
+	move       atomic.Pointer[Move]   // nil unless traffic is changing lanes
+
+	sleeper atomic.Pointer[Sleeper] // nil while the socket does the waiting
+	sleep   sleepState
+	readBy  deadline.Deadline
+	isShut  atomic.Bool
+	atEnd   atomic.Bool // io.EOF follows the last datagram
+}
+
+// request is the arguments of Feed.Read.
+type request struct {
+	limit int
+	into  []byte
+}
+
+// sleepState lets one receiver at a time wait for the lanes, and the others for mu.
+// Whatever ends the first one's wait, the next looks for itself before it waits.
+type sleepState struct {
+	asleep atomic.Int32
+	mu     sync.Mutex
+	look   func() bool // receiver.look, bound once
+	in     *Sleeper    // what it waits in
+	want   request
+	found  *Source
+	err    error
+}
+
+var noSources = new([]*Source)
+
+func (r *receiver) init(spin time.Duration, socket Socket, out *sender) {
+	r.out, r.spinTime = out, spin
+	r.readBy.OnPass, r.sleep.look = r.Wake, r.look
+	r.polled.Store(noSources)
+	r.companion = Source{in: r, feed: socket, kernel: true}
+}
+
+func (r *receiver) Receive(limit int) (layer.Loan, error) {
+	s, err := r.receive(request{limit: min(limit, MaxLoan)})
+	if err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Reader gives out the receiver itself, which saves a call through Conn.
+func (r *receiver) Reader() layer.Reader { return r }
+
+// Read implements layer.Reader.
+func (r *receiver) Read(p []byte) (n int, from netip.AddrPort, err error) {
+	if s := r.ready.Load(); s != nil && !r.interrupted() {
+		if n, from, ok := s.copyNext(p); ok {
+			return n, from, nil
+		}
+	}
+	s, err := r.receive(request{1, p})
+	if err != nil {
+		return 0, from, err
+	}
+	m := &s.batch[s.from]
+	n, from = copy(p, m.Data), m.Peer
+	s.Return()
+	return n, from, nil
+}
+
+func (r *receiver) receive(want request) (*Source, error) {
+	if err := r.trouble(); err != nil {
+		return nil, err
+	}
+	if r.sleeper.Load() == nil && r.spinTime <= 0 && !r.out.q.Pending() {
+		return r.await(want) // which looks first, so an empty socket is asked only once
+	}
+	turn := r.nextTurn()
+	s := r.poll(want, turn, turn%socketTurn == 0)
+	if s == nil {
+		r.out.Flush()
+		s = r.spin(want, turn)
+	}
+	if s != nil {
+		return s, nil
+	}
+	start := now()
+	s, err := r.await(want)
+	if err == nil {
+		r.account.slept(now() - start)
+	}
+	return s, err
+}
+
+func (r *receiver) nextTurn() uint32 {
+	turn := r.turn.Add(1)
+	if turn%relaxTurns == 0 {
+		if sleeper := r.sleeper.Load(); sleeper != nil {
+			(*sleeper).Relax()
+		}
+	}
+	return turn
+}
+
+// interrupted reports whether trouble would return something.
+func (r *receiver) interrupted() bool {
+	return r.isShut.Load() || r.readBy.Passed() || r.out.icmp.pending.Load() != 0
+}
+
+// trouble returns why a receive should end now.
+func (r *receiver) trouble() error {
+	switch {
+	case r.isShut.Load():
+		return net.ErrClosed
+	case !r.readBy.Passed():
+		return r.out.icmp.take()
+	case r.atEnd.Load() && len(*r.polled.Load()) == 0:
+		return io.EOF
+	}
+	return os.ErrDeadlineExceeded
+}
+
+// poll looks at every ring, and at the socket if it is due. Whichever comes
+// first changes with the turn.
+func (r *receiver) poll(want request, turn uint32, socketDue bool) *Source {
+	if m := r.move.Load(); m != nil {
+		if s, over := m.poll(want, false); !over {
+			return s
+		}
+	}
+	if len(*r.polled.Load()) == 0 {
+		return r.pollSocket(want, false)
+	}
+	if socketDue || turn&1 == 0 && r.socketBusy.Load() {
+		if s := r.pollSocket(want, false); s != nil {
+			return s
+		}
+	}
+	s := r.pollEach(want, turn/2, false)
+	if s == nil && r.socketBusy.Load() {
+		return r.pollSocket(want, false)
+	}
+	return s
+}
+
+func (r *receiver) pollSocket(want request, sleeper bool) *Source {
+	got := r.companion.take(want, sleeper)
+	if r.socketBusy.Load() != got {
+		r.socketBusy.Store(got)
+	}
+	if got {
+		return &r.companion
+	}
+	return nil
+}
+
+// SocketReadable has the socket read at the next turn.
+func (r *receiver) SocketReadable() {
+	if !r.socketBusy.Load() {
+		r.socketBusy.Store(true)
+	}
+	r.Wake()
+}
+
+func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
+	if err := r.trouble(); err != nil {
+		return nil, err
+	}
+	// Beside rings, the socket is read only when it may have something.
+	atEnd, rings := r.atEnd.Load(), len(*r.polled.Load()) > 0
+	socketDue := !r.socketIdle.Load() && !r.socketBusy.Load()
+	s := r.poll(request{limit: min(limit, MaxLoan)}, r.nextTurn(), socketDue)
+	if rings && !atEnd && !r.socketBusy.Load() && !r.socketIdle.Swap(true) &&
+		!r.out.socket.Alert(func() { r.socketIdle.Store(false) }) {
+		r.socketIdle.Store(false)
+	}
+	if s != nil {
+		return s, nil
+	}
+	r.out.Flush()
+	if atEnd {
+		return nil, io.EOF
+	}
+	return nil, r.trouble() // reading the socket can bring an ICMP error to light
+}
+
+func (r *receiver) Alert(fn func()) bool {
+	return r.sleeper.Load() == nil && len(*r.polled.Load()) == 0 && r.out.socket.Alert(fn)
+}
+
+// EndReceiving makes receives give io.EOF once they have had all that has arrived. The
+// rings are retired already.
+func (r *receiver) EndReceiving() {
+	r.companion.Retire(true, func() {})
+	r.atEnd.Store(true)
+	r.Wake()
+}
+
+// shut ends every receive, now and later.
+func (r *receiver) shut() {
+	r.isShut.Store(true)
+	r.Wake()
+}
+
+func (r *receiver) close() {
+	r.shut()
+	r.readBy.Stop()
+	r.companion.Retire(false, func() {})
+	r.companion.awaitFree()
+}
+
+// ReadReady implements layer.ReadAheader.
+func (r *receiver) ReadReady(p []byte) (n int, from netip.AddrPort, ok bool) {
+	if s := r.ready.Load(); s != nil && !r.interrupted() {
+		return s.copyNext(p)
+	}
+	return 0, from, false
+}

@@ -1,0 +1,270 @@
+package fastpath
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdpfab/xdpfab/internal/advice"
+)
+
+// A program on a veth takes TSO and GSO from its peer. Bulk TCP then crawls, and GSO
+// sends arrive one datagram at a time, where the kernel would deliver them whole.
+//
+// While the program is there, such traffic can only be suspected, as it comes cut up.
+// So the guard takes the program off on suspicion, and then sees whether the link
+// carries packets larger than its MTU, or the sockets get merged datagrams.
+const (
+	guardInterval = 30 * time.Millisecond
+	// linkSample is how long the link's counters are watched where no look has a reading yet.
+	linkSample = 4 * time.Millisecond
+	// Bulk traffic is that many bytes a second. Cut up, it is frames of at least bulkFrame bytes.
+	bulkRate, bulkFrame = 20e6, 1000
+	// runRate is how many datagrams a second have to come in runs.
+	runRate = 130e3
+	// A suspicion of bulk traffic that is not borne out within bulkTrial was a false alarm.
+	// That outlasts TCP's shortest retransmission timeout.
+	bulkTrial, runTrial = 300 * time.Millisecond, 60 * time.Millisecond
+	// The program returns after a calm that doubles with each detach, within these bounds.
+	// It is the shortest again after forgiveAfter without one.
+	shortestCalm, longestCalm, forgiveAfter = time.Second, time.Minute, 5 * time.Minute
+	// After a false alarm, suspicion takes twice that alarm's rate for this long.
+	distrust = time.Minute
+	// unsteering is the endpoints' time to prepare for the move, which keeps their order.
+	unsteering = 3 * time.Millisecond
+)
+
+// suspicion is a kind of harm.
+type suspicion struct {
+	text   string
+	trial  time.Duration
+	least  float64 // the rate from which it is suspected, in frames a second
+	raised float64 // that rate after a false alarm
+	until  time.Time
+}
+
+func (s *suspicion) arises(rate float64) bool {
+	return rate >= s.least && (rate >= s.raised || time.Now().After(s.until))
+}
+
+// guard keeps a device's program off a veth while it would do harm.
+type guard struct {
+	d    *device
+	harm atomic.Pointer[error] // why the program is off, or nil
+
+	mu         sync.Mutex // held while the program comes or goes
+	insisting  int        // leases that want it to stay
+	bulk, runs suspicion
+	last       reading
+	suspected  *suspicion // until it is borne out, or its trial is over
+	rate       float64    // that raised it
+	calm       time.Duration
+	returnAt   time.Time
+}
+
+// reading is the counters at one moment. Some need the program on, and some off.
+type reading struct {
+	at                             time.Time
+	passed, inRuns                 uint64
+	linkBytes, linkPackets, merged uint64
+}
+
+func newGuard(d *device) *guard {
+	return &guard{
+		d:    d,
+		bulk: suspicion{text: "bulk traffic such as TCP comes in, which an XDP program there would slow", trial: bulkTrial, least: bulkRate / bulkFrame},
+		runs: suspicion{text: "datagrams come as GSO runs, which the kernel delivers faster", trial: runTrial, least: runRate},
+	}
+}
+
+// guarded reports whether the device is one that a program can harm and can leave.
+func (d *device) guarded() bool { return d.link.Kind == "veth" && d.pin == "" }
+
+// holdsBack precedes the first attach, and reports whether that has to wait.
+func (g *guard) holdsBack() bool {
+	before := g.readLink()
+	time.Sleep(linkSample)
+	after := g.readLink()
+	if !g.carriesBulk(before, after) {
+		return false
+	}
+	g.last, g.calm = after, shortestCalm
+	g.confirm(&g.bulk)
+	return true
+}
+
+// insist keeps the program attached, for a lease that does not yield, until relent.
+func (g *guard) insist(ctx context.Context) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.reattach(ctx); err != nil {
+		return err
+	}
+	g.insisting++
+	return nil
+}
+
+func (g *guard) relent() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.insisting--
+}
+
+// attached is Program.Attached, for which a program that the guard keeps off is there.
+func (g *guard) attached() (bool, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.harm.Load() != nil {
+		return true, nil
+	}
+	return g.d.program.Attached()
+}
+
+// run is a goroutine of the device.
+func (g *guard) run() {
+	for {
+		select {
+		case <-g.d.stopped:
+			return
+		case <-time.After(g.look()):
+		}
+	}
+}
+
+// look returns the time until the next.
+func (g *guard) look() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.insisting > 0 || g.d.detached.Load():
+		g.last = reading{}
+		return lookInterval
+	case g.harm.Load() == nil:
+		g.lookAttached()
+	default:
+		g.lookDetached()
+	}
+	return guardInterval
+}
+
+func (g *guard) lookAttached() {
+	before := g.last
+	g.last = reading{at: time.Now()}
+	g.last.passed, _ = g.d.program.Passed()
+	g.last.inRuns, _ = g.d.pool.runs()
+	if before.at.IsZero() {
+		return
+	}
+	if rate := g.last.rate(before, g.last.inRuns, before.inRuns); g.runs.arises(rate) {
+		g.detach(&g.runs, rate)
+	} else if rate := g.last.rate(before, g.last.passed, before.passed); g.bulk.arises(rate) && g.areLarge(rate) {
+		g.detach(&g.bulk, rate)
+	}
+}
+
+// rate is how fast a counter has grown, in a second. One that has shrunk has not.
+func (r reading) rate(before reading, now, then uint64) float64 {
+	return float64(max(now, then)-then) / r.at.Sub(before.at).Seconds()
+}
+
+// areLarge reports whether the link has the bytes for that many large frames a second.
+func (g *guard) areLarge(frames float64) bool {
+	before := g.readLink()
+	time.Sleep(linkSample)
+	after := g.readLink()
+	return after.rate(before, after.linkBytes, before.linkBytes) >= frames*bulkFrame
+}
+
+func (g *guard) detach(s *suspicion, rate float64) {
+	if time.Since(g.returnAt) > forgiveAfter {
+		g.calm = 0
+	}
+	g.suspected, g.rate = s, rate
+	g.setHarm(s)
+	time.Sleep(unsteering)
+	_ = g.d.program.Detach() // which fails only where the program is gone anyway
+	g.last, g.returnAt = g.readLink(), time.Now().Add(s.trial)
+}
+
+func (g *guard) lookDetached() {
+	before := g.last
+	g.last = g.readLink()
+	switch {
+	// The kernel's way is ten times faster, so a part of the runs is enough.
+	case g.last.rate(before, g.last.merged, before.merged) >= runRate/4:
+		g.confirm(&g.runs)
+	case g.carriesBulk(before, g.last):
+		g.confirm(&g.bulk)
+	case time.Now().After(g.returnAt):
+		if s := g.suspected; s != nil {
+			s.raised, s.until = 2*g.rate, time.Now().Add(distrust)
+		}
+		if g.d.host.Do(func() error { return g.reattach(context.Background()) }) != nil {
+			g.harm.Store(nil) // so that the device's next look finds the program gone
+		}
+	}
+}
+
+func (g *guard) confirm(s *suspicion) {
+	if g.suspected != nil {
+		g.suspected, g.calm = nil, min(max(2*g.calm, shortestCalm), longestCalm)
+	}
+	g.returnAt = time.Now().Add(g.calm)
+	g.setHarm(s)
+}
+
+func (g *guard) carriesBulk(before, after reading) bool {
+	bytes := after.rate(before, after.linkBytes, before.linkBytes)
+	frame := float64(g.d.host.Current(g.d.link).MTU + overhead)
+	return bytes >= bulkRate && bytes > frame*after.rate(before, after.linkPackets, before.linkPackets)
+}
+
+func (g *guard) setHarm(s *suspicion) {
+	err := fmt.Errorf("the kernel receives on %s while %s: PathXDP or Config.Pin would keep the program", advice.Printable(g.d.name()), s.text)
+	if old := g.harm.Swap(&err); old == nil || (*old).Error() != err.Error() {
+		g.d.host.Changed.Notify()
+	}
+}
+
+// reattach runs in the device's namespace.
+func (g *guard) reattach(ctx context.Context) error {
+	if g.harm.Load() == nil {
+		return nil
+	}
+	if _, err := g.d.attach(ctx); err != nil {
+		return err
+	}
+	g.suspected, g.last = nil, reading{}
+	g.harm.Store(nil)
+	g.d.host.Changed.Notify()
+	return nil
+}
+
+// readLink leaves the link's counters zero if it cannot read them.
+func (g *guard) readLink() (r reading) {
+	_ = g.d.host.Do(func() error {
+		link, err := netlink.LinkByIndex(g.d.link.Index)
+		if err == nil && link.Attrs().Statistics != nil {
+			r.linkBytes, r.linkPackets = link.Attrs().Statistics.RxBytes, link.Attrs().Statistics.RxPackets
+		}
+		return err
+	})
+	if g.d.pool != nil {
+		_, r.merged = g.d.pool.runs()
+	}
+	r.at = time.Now()
+	return r
+}
+
+// Harm says why the program is kept off the interface, or is nil. Nothing arrives on
+// the lease's RX rings meanwhile, and its TX ring works. host.Changed tells of a change.
+func (l *Lease) Harm() error {
+	if err := l.device.guard.harm.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

@@ -1,0 +1,34 @@
+package udp
+
+import (
+	"net/netip"
+	"time"
+)
+
+// User is what a Socket tells and asks. No lock of the Socket's is held in these calls.
+type User interface {
+	// Zone gives a link-local address the zone of an interface index.
+	Zone(addr netip.Addr, index int) netip.Addr
+	// ICMP takes what the network said about a datagram.
+	ICMP(ICMPError)
+	// Interrupted reports whether such an error is to end the next read or write, and
+	// TakeICMP returns it, once.
+	Interrupted() bool
+	TakeICMP() error
+	// Witnessed takes the start of the frame of a Witness datagram that a driver took.
+	Witnessed(frame []byte, at time.Time)
+	// Traffic counts datagrams that were sent or received, several dozen at a time.
+	Traffic(datagrams int)
+}
+
+// tally spares the User a look at the clock for each datagram.
+type tally int
+
+func (t *tally) add(s *Socket, datagrams int) {
+	const step = 64
+	*t += tally(datagrams)
+	if *t >= step {
+		s.user.Traffic(int(*t))
+		*t = 0
+	}
+}
