@@ -40,7 +40,7 @@ func openFlow(t *testing.T, f nettest.Family, config dgram.Config) *flow {
 	p := nettest.Pair(t, testenv.Options{})
 	fl := &flow{t: t, pair: p, to: f.Addr(p.B, 9)}
 	fl.peer = nettest.ListenUDP(t, p.B.Host, fl.to)
-	config.MaxDelay = -1
+	config.MaxDelay, config.Interface = -1, p.A.Name
 	fl.Endpoint = dgramtest.Dial(t, p.A.Host, config, fl.to)
 	return fl
 }
@@ -222,7 +222,7 @@ func TestASilentNeighbourHoldsUpNoOtherPeer(t *testing.T) {
 			p := nettest.Pair(t, testenv.Options{})
 			to, silent := nettest.IPv4.Addr(p.B, 9), netip.MustParseAddrPort("198.18.0.9:9")
 			nettest.ListenUDP(t, p.B.Host, to)
-			e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1}, nettest.IPv4.Addr(p.A, 9))
+			e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1, Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 9))
 			send := func(to netip.AddrPort, flags dgram.Flags, n int) {
 				for range n {
 					_, err := e.SendTo(make([]byte, 64), to, flags|dgram.DontWait)
@@ -238,7 +238,8 @@ func TestASilentNeighbourHoldsUpNoOtherPeer(t *testing.T) {
 			if silentFirst {
 				send(silent, 0, 1)
 			}
-			if send(to, dgram.More, 8); !silentFirst {
+			send(to, dgram.More, 8)
+			if !silentFirst {
 				send(silent, 0, 1)
 			}
 			send(to, dgram.TransmitComplete, 1)
@@ -289,7 +290,7 @@ func TestRunsReturnToTheRingWithoutGSO(t *testing.T) {
 func TestRunsAreToOnePeer(t *testing.T) {
 	onOneCore(t)
 	p := nettest.Pair(t, testenv.Options{})
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1}, nettest.IPv4.Addr(p.A, 9))
+	e := dgramtest.Listen(t, p.A.Host, dgram.Config{MaxDelay: -1, Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 9))
 	var peers [2]*net.UDPConn
 	for i := range peers {
 		peers[i] = nettest.ListenUDP(t, p.B.Host, nettest.IPv4.Addr(p.B, uint16(9+i)))

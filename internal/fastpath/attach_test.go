@@ -62,7 +62,7 @@ func TestHyperVWithAVirtualFunctionTakesTheKernelPath(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, p := simulate(t, manners{}), nettest.Pair(t, testenv.Options{})
 			s.traits.Name, s.traits.ZeroCopy, s.traits.VF = nic.HyperV, nic.No, atFirst
-			e := closed(t, dgramtest.Listen(t, p.A.Host, dgram.Config{}, nettest.IPv4.Addr(p.A, 1001)))
+			e := closed(t, dgramtest.Listen(t, p.A.Host, dgram.Config{Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 1001)))
 			if info := e.Info(); (info.Path == dgram.PathXDP) != (atFirst == "") {
 				t.Fatalf("Info is %+v", info)
 			}

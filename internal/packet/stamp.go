@@ -7,7 +7,8 @@ import (
 
 // Stamp fills the seven bytes that a Message has to spare, as copying a larger Message
 // slows every receive. Its top bit says that the message was received. The others are the
-// low bits of a time in Unix nanoseconds, which is exact for half a year, or zero for none.
+// low bits of a time in Unix nanoseconds, or zero for none. It is exact from 386 days ago
+// to 31 days ahead.
 type Stamp [7]byte
 
 const receivedBit = 0x80
@@ -28,8 +29,9 @@ func (s Stamp) UnixNano() int64 {
 	}
 	var b [8]byte
 	copy(b[:], s[:])
-	now := time.Now().UnixNano()
-	return now + (int64(binary.LittleEndian.Uint64(b[:]))-now)<<9>>9
+	const bits, ahead = 55, 31 * 24 * time.Hour // for a clock that was set back
+	latest := time.Now().Add(ahead).UnixNano()
+	return latest - (latest-int64(binary.LittleEndian.Uint64(b[:])))&(1<<bits-1)
 }
 
 // MarkReceived makes Received true.
