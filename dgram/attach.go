@@ -10,6 +10,9 @@ import (
 // describes the first that carries traffic.
 func (e *Endpoint) Info() Info {
 	info := toInfo(e.c.Info())
+	if info.Reason != "" && e.unused != "" {
+		info.Reason += "; "
+	}
 	info.Reason += e.unused
 	return info
 }

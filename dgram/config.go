@@ -171,10 +171,14 @@ func (c Config) framing() framed.Options {
 	return framed.Options{Pack: c.Pack, ConfirmTimeout: c.ConfirmTimeout, KeepAlive: c.KeepAlive}
 }
 
-// unused names the fields that PathKernel leaves without effect, for Info.Reason. They
-// are no error, so that a program can switch paths with one flag.
-func (c Config) unused() string {
-	if c.Path != PathKernel {
+// unused names the fields that have no effect, for Info.Reason. They are no error, so
+// that a program can switch paths with one flag, and adopt with the Config that it listens with.
+func (c Config) unused(adopted bool) string {
+	switch {
+	case c.Path == PathKernel:
+	case c.SoleMember && adopted:
+		return "the kernel receives an adopted socket's groups in spite of Config.SoleMember"
+	default:
 		return ""
 	}
 	var names []string
@@ -192,5 +196,5 @@ func (c Config) unused() string {
 	if names == nil {
 		return ""
 	}
-	return ", which has no use for " + strings.Join(names, ", ")
+	return "it has no use for " + strings.Join(names, ", ")
 }

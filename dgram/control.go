@@ -1,9 +1,9 @@
 package dgram
 
 // Control calls fn with the descriptor of the endpoint's kernel UDP socket, to
-// get or set socket options. An endpoint that obeys the firewall, or was adopted,
-// then reads them again: the rings follow the mark, TOS and TTL, and leave the
-// traffic to the kernel under an option that they cannot honour. On any other, an
+// get or set socket options. The endpoint then reads them again, and the rings follow
+// the mark, TOS and TTL. Under an option that they cannot honour they leave the traffic
+// to the kernel, except with FirewallBypass on a socket that was not adopted: there the
 // option affects only the datagrams that the kernel carries.
 //
 // The descriptor is valid until fn returns, and Close waits for that. fn must not

@@ -1,7 +1,6 @@
 package dgram_test
 
 import (
-	"fmt"
 	"net/netip"
 	"os"
 	"strings"
@@ -74,26 +73,18 @@ func TestFramedSendToASilentHostDoesNotWait(t *testing.T) {
 }
 
 func TestFramedSurvivesAnUnreachableHost(t *testing.T) {
-	for _, survive := range []bool{false, true} {
-		t.Run(fmt.Sprint("SurviveOutages=", survive), func(t *testing.T) {
-			t.Parallel() // the kernel looks for the host for 3 s
-			p := nettest.Pair(t, testenv.Options{})
-			l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
-			gone := netip.MustParsePrefix("198.18.0.9/24")
-			l.ok(l.la.AddAddr(gone))
-			l.ca.LocalAddr, l.cb.SurviveOutages = netip.AddrPortFrom(gone.Addr(), 0), survive
-			ln := l.serve()
-			caller, e := l.call(), l.accept(ln)
-			l.converse(caller, e)
-			l.unplug(gone)
-			l.send(e, "", 0)
-			l.completes(e, 0, syscall.EHOSTUNREACH)
-			_, err := e.TryRecv(func(dgram.Message) {})
-			if survive {
-				l.ok(err)
-			} else {
-				l.is("TryRecv", err, syscall.EHOSTUNREACH)
-			}
-		})
-	}
+	t.Parallel() // the kernel looks for the host for 3 s
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
+	gone := netip.MustParsePrefix("198.18.0.9/24")
+	l.ok(l.la.AddAddr(gone))
+	l.ca.LocalAddr = netip.AddrPortFrom(gone.Addr(), 0)
+	ln := l.serve()
+	caller, e := l.call(), l.accept(ln)
+	l.converse(caller, e)
+	l.unplug(gone)
+	l.send(e, "", 0)
+	l.completes(e, 0, syscall.EHOSTUNREACH)
+	_, err := e.TryRecv(func(dgram.Message) {})
+	l.ok(err)
 }

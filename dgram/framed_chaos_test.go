@@ -3,7 +3,6 @@ package dgram_test
 import (
 	"math/rand/v2"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -12,18 +11,21 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-func TestFramedReadReturnsWhenTheInterfaceGoes(t *testing.T) {
+func TestFramedReadOutlivesItsInterface(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	l := newFramedLab(t, p.A, p.B, dgram.PathXDP, dgram.PathXDP)
-	_, b := l.meet()
-	errs := make(chan error)
+	a, b := l.meet()
+	errs := make(chan error, 2)
 	for range 2 {
 		go func() { _, err := b.Read(nil); errs <- err }()
 	}
 	l.ok(p.B.Delete())
+	l.rejoin(a, b)
 	for range 2 {
-		l.is("Read", <-errs, syscall.ENODEV)
+		l.send(a, "", 0)
+		l.ok(<-errs)
 	}
+	l.conversesOn(dgram.PathXDP, a, b)
 }
 
 // meddle makes one random call. Under an ending, any of them may fail.

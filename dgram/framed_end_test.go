@@ -202,20 +202,19 @@ func TestFramedCloseWithNobodyThere(t *testing.T) {
 	})
 }
 
-func TestFramedEndsWithItsInterface(t *testing.T) {
+func TestFramedOutlivesItsInterface(t *testing.T) {
 	framedOnEachPath(t, func(l *framedLab) {
-		a, _ := l.meet()
+		a, b := l.meet()
 		l.completes(a, l.send(a, "sent", dgram.TransmitComplete), nil)
 		unread := l.send(a, "unread", dgram.DeliveryComplete)
 		dgramtest.Settled(l, a)
 		l.ok(l.la.Delete())
-		l.is("the completion", l.completionError(a, unread, dgram.ErrUnconfirmed), syscall.ENODEV)
-		_, err := a.WaitCompletions(l.Context(), make([]dgram.Completion, 1))
-		l.is("WaitCompletions", err, syscall.ENODEV)
-		_, err = a.Send(nil, dgram.More)
-		l.is("Send", err, syscall.ENODEV)
-		l.readFails(a, syscall.ENODEV)
-		l.is("Close", a.Close(), syscall.ENODEV)
+		l.rejoin(a, b)
+		l.expect(b, "sent")
+		l.expect(b, "unread")
+		l.completes(a, unread, nil)
+		l.conversesOn(l.ca.Path, a, b)
+		l.ok(a.Close())
 	})
 }
 

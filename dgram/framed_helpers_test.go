@@ -159,3 +159,32 @@ func (l *framedLab) readNumbered(e *dgram.Endpoint, each func(seq uint64)) map[u
 		}
 	}
 }
+
+// rejoin makes the deleted link again, and waits until a, on the caller's host, and b
+// have the paths that they had.
+func (l *framedLab) rejoin(a, b *dgram.Endpoint) {
+	l.Helper()
+	var err error
+	l.la, l.lb, err = testenv.Join(l.la.Host, l.lb.Host, 0, testenv.Options{})
+	l.ok(err)
+	for e, path := range map[*dgram.Endpoint]dgram.Path{a: l.ca.Path, b: l.cb.Path} {
+		// An Info from before the deletion would not do.
+		if path == dgram.PathXDP {
+			link := map[*dgram.Endpoint]*testenv.Link{a: l.la, b: l.lb}[e]
+			nettest.Until(l, "the program", func() bool { return nettest.Attached(l, link) })
+		}
+		nettest.Until(l, "the path "+path.String(), func() bool { return e.Info().Path == path })
+	}
+}
+
+// conversesOn is converse that also checks which path carries e's messages.
+func (l *framedLab) conversesOn(path dgram.Path, e, peer *dgram.Endpoint) {
+	l.Helper()
+	l.converse(e, peer) // which finds the next hop
+	before := dgramtest.Settled(l, e)
+	l.converse(e, peer)
+	s := dgramtest.Settled(l, e)
+	if rings := path == dgram.PathXDP; (s.KernelSent == before.KernelSent) != rings || (s.KernelReceived == before.KernelReceived) != rings {
+		l.Errorf("on the path %v the stats went from %+v to %+v", path, before, s)
+	}
+}

@@ -120,6 +120,7 @@ func TestFramedPackedRunsLeaveTheRingsUnderPathAuto(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	l := newFramedLab(t, p.A, p.B, dgram.PathAuto, dgram.PathKernel)
 	l.ca.Pack, l.ca.MaxDelay = true, -1
+	l.ca.Interface = p.A.Name
 	a, b := l.meet()
 	l.converse(a, b)
 	const each = 800

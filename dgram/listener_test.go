@@ -162,25 +162,30 @@ func (l *framedLab) wantBusy() *dgram.Endpoint {
 }
 
 func TestListenerEndsAWaitingAccept(t *testing.T) {
-	for want, end := range map[error]func(*framedLab, *dgram.Listener) error{
-		net.ErrClosed:  func(_ *framedLab, ln *dgram.Listener) error { return ln.Close() },
-		syscall.ENODEV: func(l *framedLab, _ *dgram.Listener) error { return l.lb.Delete() },
-	} {
-		p := nettest.Pair(t, testenv.Options{})
-		l := newFramedLab(t, p.A, p.B, dgram.PathXDP, dgram.PathXDP)
-		ln, errs := l.serve(), make(chan error)
-		l.call()
-		b := l.accept(ln)
-		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
-		_, err := ln.AcceptEndpoint(ctx)
-		cancel()
-		l.is("AcceptEndpoint", err, context.DeadlineExceeded)
-		go func() { _, err := ln.Accept(); errs <- err }()
-		l.ok(end(l, ln))
-		if l.is("Accept", <-errs, want); want == error(syscall.ENODEV) { //nolint:errorlint // it is the map's key
-			l.readFails(b, want)
-		}
-	}
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathXDP, dgram.PathXDP)
+	ln, errs := l.serve(), make(chan error)
+	l.call()
+	l.accept(ln)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+	_, err := ln.AcceptEndpoint(ctx)
+	cancel()
+	l.is("AcceptEndpoint", err, context.DeadlineExceeded)
+	go func() { _, err := ln.Accept(); errs <- err }()
+	l.ok(ln.Close())
+	l.is("Accept", <-errs, net.ErrClosed)
+}
+
+func TestListenerOutlivesItsInterface(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathXDP)
+	ln := l.serve()
+	a, b := l.call(), l.accept(ln)
+	l.converse(a, b)
+	l.ok(l.lb.Delete())
+	l.rejoin(a, b)
+	l.conversesOn(dgram.PathXDP, b, a)
+	l.converse(l.call(), l.accept(ln))
 }
 
 func TestListenerWithAFullBacklogIsBusy(t *testing.T) {

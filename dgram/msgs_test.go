@@ -29,6 +29,7 @@ type batchRig struct {
 	kernel *net.UDPConn
 	second netip.AddrPort
 	family nettest.Family
+	path   dgram.Path
 }
 
 func eachBatchRig(t *testing.T, fn func(*testing.T, batchRig)) {
@@ -40,7 +41,7 @@ func eachBatchRig(t *testing.T, fn func(*testing.T, batchRig)) {
 				second, wildcard = netip.MustParsePrefix("2001:db8::77/64"), netip.IPv6Unspecified()
 			}
 			nettest.Check(t, p.A.AddAddr(second))
-			r := batchRig{second: netip.AddrPortFrom(second.Addr(), 9000), family: f}
+			r := batchRig{second: netip.AddrPortFrom(second.Addr(), 9000), family: f, path: path}
 			r.e = dgramtest.Listen(t, p.A.Host, dgram.Config{Path: path, Interface: p.A.Name}, netip.AddrPortFrom(wildcard, 9000))
 			r.kernel = nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 0))
 			r.send(t, "hello", nil)
@@ -62,6 +63,18 @@ func (r batchRig) class(value byte) []byte {
 		return controlMessage(unix.IPPROTO_IP, unix.IP_TOS, value)
 	}
 	return controlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(value))
+}
+
+// reportClass has the kernel socket read the TOS or traffic class of each datagram.
+func (r batchRig) reportClass(t *testing.T) {
+	t.Helper()
+	raw, err := r.kernel.SyscallConn()
+	nettest.Check(t, err)
+	level, option := unix.IPPROTO_IP, unix.IP_RECVTOS
+	if r.family == nettest.IPv6 {
+		level, option = unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS
+	}
+	nettest.Check(t, raw.Control(func(fd uintptr) { nettest.Check(t, unix.SetsockoptInt(int(fd), level, option, 1)) }))
 }
 
 func (r batchRig) source(a netip.Addr) []byte {
@@ -146,14 +159,7 @@ func TestReadBatchGivesTheControlMessagesThatFit(t *testing.T) {
 
 func TestWriteBatchGathersSegmentsAndMarks(t *testing.T) {
 	eachBatchRig(t, func(t *testing.T, r batchRig) {
-		raw, err := r.kernel.SyscallConn()
-		nettest.Check(t, err)
-		level, option := unix.IPPROTO_IP, unix.IP_RECVTOS
-		if r.family == nettest.IPv6 {
-			level, option = unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS
-		}
-		nettest.Check(t, raw.Control(func(fd uintptr) { nettest.Check(t, unix.SetsockoptInt(int(fd), level, option, 1)) }))
-
+		r.reportClass(t)
 		to, first := r.kernel.LocalAddr(), netip.MustParseAddr("198.18.0.1")
 		if r.family == nettest.IPv6 {
 			first = netip.MustParseAddr("2001:db8::1")

@@ -62,7 +62,7 @@ func (c Config) open(ctx context.Context, opts layer.Options) (*Endpoint, error)
 	if err := cmp.Or(c.check(opts), ctx.Err()); err != nil {
 		return nil, err
 	}
-	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete, unused: c.unused()}
+	e := &Endpoint{network: opts.Network, linger: cmp.Or(c.Linger, defaultLinger), levels: TransmitComplete, unused: c.unused(opts.Adopt != nil)}
 	var inner layer.Layer
 	plain := func(o layer.Options) (layer.Layer, error) {
 		conn, err := openBase(ctx, o)

@@ -36,7 +36,7 @@ const (
 	udp     = "udp"     // *net.UDPConn
 	bare    = "bare"    // *dgram.Endpoint at its defaults
 	adapter = "adapter" // one with PathXDP that does not spin, wrapped for the stack
-	auto    = "auto"    // the same with PathAuto, which gives GSO runs to its socket
+	auto    = "auto"    // the same with PathAuto and Interface, which gives GSO runs to its socket
 )
 
 func listen(socket, addr string, wrap func(*dgram.Endpoint) net.PacketConn) (net.PacketConn, error) {
@@ -48,7 +48,7 @@ func listen(socket, addr string, wrap func(*dgram.Endpoint) net.PacketConn) (net
 	}
 	config := dgram.Config{Path: dgram.PathXDP, Spin: -1}
 	if socket == auto {
-		config.Path = dgram.PathAuto
+		config.Path, config.Interface = dgram.PathAuto, "veth0"
 	}
 	e, err := config.Listen(context.Background(), "udp", addr)
 	if err != nil {

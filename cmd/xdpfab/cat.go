@@ -64,7 +64,7 @@ Nothing is sent twice or put back in order.`,
 	flags.IntVar(&f.Size, "size", 0, "most `bytes` in a datagram (default: what fits a packet)")
 	durationFlag(cmd, &f.Wait, "wait", "w",
 		"after the end of input, stop at this much silence; 0 is never (default 500ms, or 0 with --listen or --framed)")
-	flags.StringVarP(&f.config.Interface, "interface", "i", "", "`name` of the interface (default: that of the route or address)")
+	flags.StringVarP(&f.config.Interface, "interface", "i", "", "`name` of the interface, to have AF_XDP there at once (default: that of the traffic, while it is heavy)")
 	flags.StringVar(&f.pcap, "pcap", "", "record both directions in this pcap `file`")
 	flags.BoolVar(&f.config.Inspect, "inspect", false, "answer 'xdpfab stat' and 'xdpfab dump'")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "print the path and the counters on standard error")
@@ -127,7 +127,9 @@ func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err 
 		return inFlagTerms{err}
 	}
 	_, port, _ := net.SplitHostPort(address)
-	if info := e.Info(); f.verbose || anyPort(port) || info.Path == dgram.PathKernel && f.config.Path == dgram.PathAuto {
+	// Without an interface it is no news that the endpoint begins as a socket.
+	wantsRings := f.config.Path == dgram.PathAuto && f.config.Interface != ""
+	if info := e.Info(); f.verbose || anyPort(port) || wantsRings && info.Path == dgram.PathKernel {
 		fmt.Fprintf(log, "xdpfab: %v is on %s\n", e.LocalAddr(), advice.Printable(flagTerms.Replace(describePath(info))))
 	}
 

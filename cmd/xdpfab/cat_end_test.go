@@ -17,7 +17,7 @@ func TestSignalledFramedCatIsNoEndOfStream(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
 		t.Run(signal.String(), func(t *testing.T) {
 			pair := nettest.Pair(t, testenv.Options{})
-			listener := xdpfab(t, "cat", "-lv", "--framed", "198.18.0.2:9000").in(pair.B.Host).awaits(onXDP)
+			listener := xdpfab(t, "cat", "-lv", "-i", "veth0", "--framed", "198.18.0.2:9000").in(pair.B.Host).awaits(onXDP)
 			dialer := xdpfab(t, "cat", "--framed", "198.18.0.2:9000")
 			input := dialer.pipe()
 			// The test itself may run under nohup.
@@ -41,7 +41,7 @@ func (p *process) env(option string) *process {
 
 func TestCatOutlivesAHangUpUnderNohup(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
-	listener := xdpfab(t, "cat", "-lv", "198.18.0.2:9000").env("--ignore-signal=HUP").in(pair.B.Host).awaits(onXDP)
+	listener := xdpfab(t, "cat", "-lv", "-i", "veth0", "198.18.0.2:9000").env("--ignore-signal=HUP").in(pair.B.Host).awaits(onXDP)
 	nettest.Check(t, listener.Process.Signal(syscall.SIGHUP))
 	xdpfab(t, "cat", "198.18.0.2:9000").reading("still there").in(pair.A.Host).exits(exit.OK)
 	listener.awaits("still there")
@@ -53,7 +53,7 @@ func TestFramedCatTellsItsPeerOfAClosedPipe(t *testing.T) {
 	nettest.Check(t, err)
 	defer w.Close()
 	nettest.Check(t, r.Close())
-	listener := xdpfab(t, "cat", "-l", "--framed", "198.18.0.2:9000")
+	listener := xdpfab(t, "cat", "-l", "-i", "veth0", "--framed", "198.18.0.2:9000")
 	listener.Stdout = w
 	listener.pipe()
 	listener.in(pair.B.Host)
@@ -73,7 +73,7 @@ func TestFramedCatTellsItsPeerOfAClosedPipe(t *testing.T) {
 
 func TestFramedCatNoticesAKilledPeerWhoseStreamHasEnded(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
-	listener := xdpfab(t, "cat", "-lv", "--framed", "198.18.0.2:9000").reading("done").in(pair.B.Host).awaits(onXDP)
+	listener := xdpfab(t, "cat", "-lv", "-i", "veth0", "--framed", "198.18.0.2:9000").reading("done").in(pair.B.Host).awaits(onXDP)
 	dialer := xdpfab(t, "cat", "--framed", "198.18.0.2:9000")
 	input := dialer.pipe()
 	dialer.in(pair.A.Host).awaits("done")

@@ -11,7 +11,7 @@ import (
 
 func TestFramedCatNoticesAKilledSender(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
-	listener := xdpfab(t, "cat", "-lv", "--framed", "198.18.0.2:9000").in(pair.B.Host).awaits(onXDP)
+	listener := xdpfab(t, "cat", "-lv", "-i", "veth0", "--framed", "198.18.0.2:9000").in(pair.B.Host).awaits(onXDP)
 	dialer := xdpfab(t, "cat", "--framed", "198.18.0.2:9000")
 	input := dialer.pipe()
 	dialer.in(pair.A.Host)

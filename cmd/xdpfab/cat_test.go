@@ -55,13 +55,22 @@ func TestCatSaysWhichPortItGot(t *testing.T) {
 	tool(t, nettest.Pair(t, testenv.Options{}).A.Host, exit.OK, "cat", "-l", "-w", "1ms", "198.18.0.1:0").said("xdpfab: 198.18.0.1:")
 }
 
+func TestCatBeginsAsASocketAndSaysSoOnlyIfAsked(t *testing.T) {
+	pair := nettest.Pair(t, testenv.Options{})
+	peer := nettest.Echo(t, pair.B.Host, nettest.IPv4.Addr(pair.B, 0)).String()
+	if text := tool(t, pair.A.Host, exit.OK, "cat", "-w", "1ms", peer).stderr.String(); text != "" {
+		t.Errorf("cat said %q", text)
+	}
+	tool(t, pair.A.Host, exit.OK, "cat", "-v", "-w", "1ms", peer).said("is on the kernel path: ", "set --interface")
+}
+
 func TestCatSaysWhenItFallsBack(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
 	echo := nettest.Echo(t, pair.B.Host, nettest.IPv4.Addr(pair.B, 0)).String()
-	xdpfab(t, "cat", "-w", "0", echo).asNobody().reading("ping").in(pair.A.Host).
+	xdpfab(t, "cat", "-w", "0", "-i", "veth0", echo).asNobody().reading("ping").in(pair.A.Host).
 		awaits("ping").interrupt().said("is on the kernel path: ", "CAP_")
 	xdpfab(t, "cat", "--path", "xdp", echo).asNobody().in(pair.A.Host).exits(exit.Failure).said("CAP_")
-	xdpfab(t, "cat", "-v", echo).asNobody(unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_IPC_LOCK).
+	xdpfab(t, "cat", "-v", "-i", "veth0", echo).asNobody(unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_IPC_LOCK).
 		in(pair.A.Host).exits(exit.OK).said(onXDP, "lost at least 0")
 }
 
@@ -96,7 +105,7 @@ func TestFramedCatEndsThePeersOutputAndStillListens(t *testing.T) {
 	r, w, err := os.Pipe()
 	nettest.Check(t, err)
 	defer r.Close()
-	listener := xdpfab(t, "cat", "-lv", "--framed", "198.18.0.2:9000")
+	listener := xdpfab(t, "cat", "-lv", "-i", "veth0", "--framed", "198.18.0.2:9000")
 	listener.Stdout = w
 	reply := listener.pipe()
 	listener.in(pair.B.Host).awaits(onXDP)
@@ -115,7 +124,7 @@ func TestFramedCatReportsTheExactLoss(t *testing.T) {
 	const lines = 2000
 	net := nettest.Routed(t, testenv.Options{})
 	nettest.Check(t, net.SetLoss(0.2))
-	listener := xdpfab(t, "cat", "-lv", "--framed", "198.18.1.2:9000").in(net.B.Host).awaits(onXDP)
+	listener := xdpfab(t, "cat", "-lv", "-i", "veth1", "--framed", "198.18.1.2:9000").in(net.B.Host).awaits(onXDP)
 	xdpfab(t, "cat", "--framed", "--lines", "198.18.1.2:9000").reading(numberedLines(lines)).in(net.A.Host)
 	got := slices.Collect(strings.Lines(listener.exits(exit.Shortfall).stdout.String()))
 	listener.said(fmt.Sprintf("%d of the peer's %d datagrams were lost", lines-len(got), lines))

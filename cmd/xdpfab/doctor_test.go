@@ -67,6 +67,7 @@ type patient struct {
 
 var patients = map[string]patient{
 	"healthy":         {path: "xdp", check: "driver", status: doctor.OK},
+	"safe to attach":  {path: "xdp", check: "attach", status: doctor.OK},
 	"no capabilities": {limit: func(p *process) { p.asNobody() }, path: "kernel", check: "capabilities", status: doctor.Fail},
 	"no CAP_BPF":      {limit: func(p *process) { p.asNobody(networkCaps[:2]...) }, path: "kernel", check: "capabilities", status: doctor.Fail},
 	"usual memlock":   {limit: withMemlock("8192"), path: "xdp", check: "memlock", status: doctor.Warn},
@@ -146,7 +147,7 @@ func TestDoctorForetellsThePathAndItsFixesWork(t *testing.T) {
 
 func TestDoctorLeadsToTheProcessThatHasTheFastPath(t *testing.T) {
 	h := nettest.Pair(t, testenv.Options{}).A.Host
-	holder := xdpfab(t, "cat", "-lv", "198.18.0.1:4000").in(h).awaits(onXDP)
+	holder := xdpfab(t, "cat", "-lv", "-i", "veth0", "198.18.0.1:4000").in(h).awaits(onXDP)
 	_, f := patient{check: "program"}.examine(t, h)
 	program(t, "sh", "-ec", strings.TrimPrefix(f.Fix, "sudo ")).in(h).exits(0).said(fmt.Sprintf("pid=%d,", holder.Process.Pid))
 }

@@ -19,7 +19,7 @@ func TestSocatCallsAndTsharkReadsTheCapture(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		pair := nettest.Pair(t, testenv.Options{})
 		addr, pcap := f.Addr(pair.A, 9000), filepath.Join(t.TempDir(), "cat.pcap")
-		cat := xdpfab(t, "cat", "-lv", "--pcap", pcap, addr.String()).reading("answer").in(pair.A.Host).awaits(onXDP)
+		cat := xdpfab(t, "cat", "-lv", "-i", "veth0", "--pcap", pcap, addr.String()).reading("answer").in(pair.A.Host).awaits(onXDP)
 		program(t, "socat", "-t", "60", "-", "UDP:"+addr.String()+",sourceport=4000").reading("odd question?").in(pair.B.Host).awaits("answer")
 		cat.awaits("question").interrupt().exits(exit.OK).printed("odd question?")
 		if n := nettest.Counters(t, pair.A.Host).InDatagrams; n != 0 {

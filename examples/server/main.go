@@ -36,6 +36,7 @@ type options struct {
 func main() {
 	o := options{config: dgram.Config{ReusePort: true, Inspect: true}}
 	flag.StringVar(&o.listen, "listen", "", "UDP `address` to serve, such as 198.18.0.1:9000")
+	flag.StringVar(&o.config.Interface, "interface", "", "`name` of the interface for AF_XDP, which several workers need")
 	flag.StringVar(&o.metrics, "metrics", "127.0.0.1:9090", "TCP `address` of /metrics")
 	flag.StringVar(&o.pidFile, "pid-file", "", "`file` that names the serving process")
 	flag.IntVar(&o.workers, "workers", 2, "endpoints, each with a goroutine; best one for each RX queue")

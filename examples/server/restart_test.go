@@ -37,7 +37,7 @@ func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
 	nettest.Check(t, err)
 	nettest.Read(t, probe)
 
-	s := start(t, pair.A.Host, append(args, "-listen", addr.String(), "-workers", strconv.Itoa(workers))...)
+	s := start(t, pair.A.Host, append(args, "-listen", addr.String(), "-interface", pair.A.Name, "-workers", strconv.Itoa(workers))...)
 	pids := []int{s.awaitSuccessor(0)}
 	load := startLoad(t, pair.B.Host, addr)
 	s.awaitFastPath(pids[0], workers)

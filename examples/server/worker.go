@@ -46,7 +46,6 @@ func open(ctx context.Context, fds *tableflip.Fds, name string, o options) (*dgr
 // serve answers requests until CloseRead.
 func serve(e *dgram.Endpoint) error {
 	answer := func(m dgram.Message) {
-		m.ECN = 0
 		// The next Recv that finds nothing sends the batch. One peer's trouble, such
 		// as a request too large to return, is no reason to stop.
 		if _, err := e.SendMsg(m, dgram.More); err != nil {

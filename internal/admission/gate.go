@@ -40,7 +40,7 @@ type Config struct {
 	// under it whenever a true answer of Admitted may have become false.
 	Sending sync.Locker
 	Closed  func()
-	// Changed tells that Translated or Unwitnessed has changed.
+	// Changed tells that Translated, Unwitnessed or Opened has changed.
 	Changed func()
 }
 
@@ -51,7 +51,7 @@ type Gate struct {
 	since time.Time
 	out   outbound // guarded by cfg.Sending
 
-	translated, unwitnessed atomic.Bool
+	translated, unwitnessed, opened atomic.Bool
 
 	mu      sync.Mutex
 	waiting []candidate
@@ -86,6 +86,9 @@ func (g *Gate) Translated() bool { return g.translated.Load() }
 // Unwitnessed reports that the last datagram whose evidence was awaited did not leave
 // as the ring would have sent it.
 func (g *Gate) Unwitnessed() bool { return g.unwitnessed.Load() }
+
+// Opened reports that conntrack has had some flow as the endpoint sees it.
+func (g *Gate) Opened() bool { return g.opened.Load() }
 
 func (g *Gate) note(flag *atomic.Bool, value bool) {
 	if flag.Swap(value) != value {
@@ -140,6 +143,9 @@ func (g *Gate) ask() {
 func (g *Gate) judge(c candidate) {
 	tracked := g.cfg.Tracked(c.flow.Local, c.flow.Peer, lifetime)
 	g.note(&g.translated, !tracked)
+	if tracked {
+		g.note(&g.opened, true)
+	}
 	switch age := max(time.Since(c.at), 0); {
 	case !tracked || age >= renewal:
 	case c.inbound:

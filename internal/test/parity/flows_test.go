@@ -92,8 +92,8 @@ func TestBypassIgnoresTheRules(t *testing.T) {
 		config dgram.Config
 		passes bool
 	}{
-		"PathXDP":             {dgram.Config{Path: dgram.PathXDP}, true},
-		"PathXDP, obeying":    {dgram.Config{Path: dgram.PathXDP, Firewall: dgram.FirewallObey}, false},
+		"PathXDP":             {dgram.Config{Path: dgram.PathXDP}, false},
+		"PathXDP, bypassing":  {dgram.Config{Path: dgram.PathXDP, Firewall: dgram.FirewallBypass}, true},
 		"PathAuto, bypassing": {dgram.Config{Firewall: dgram.FirewallBypass}, true},
 	} {
 		t.Run(name, func(t *testing.T) {

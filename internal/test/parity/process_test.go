@@ -30,7 +30,7 @@ const (
 )
 
 func serverMain(address string) int {
-	e, err := dgram.Config{}.Listen(context.Background(), "udp", address)
+	e, err := dgram.Config{Interface: "veth0"}.Listen(context.Background(), "udp", address)
 	if err == nil && os.Getenv(dropVar) != "" {
 		err = syscall.Setuid(65534)
 	}

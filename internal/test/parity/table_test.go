@@ -36,13 +36,24 @@ func TestTable(t *testing.T) {
 		maps.Copy(table, part)
 	}
 	for name, s := range table {
-		for _, f := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
-			if s.only == 0 || s.only == f {
-				t.Run(name+"/"+f.String(), func(t *testing.T) {
-					t.Parallel()
-					s.compare(t, f)
-				})
-			}
+		s.run(t, name, dgram.Config{})
+	}
+}
+
+func TestPathXDPObeysTheProducts(t *testing.T) {
+	t.Parallel()
+	for name, s := range products {
+		s.run(t, name, strict)
+	}
+}
+
+func (s setup) run(t *testing.T, name string, c dgram.Config) {
+	for _, f := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
+		if s.only == 0 || s.only == f {
+			t.Run(name+"/"+f.String(), func(t *testing.T) {
+				t.Parallel()
+				s.compare(t, f, c)
+			})
 		}
 	}
 }
@@ -55,9 +66,9 @@ func (s setup) start(t *testing.T, f nettest.Family, open opener) *talk {
 	return w.talk(s, open)
 }
 
-func (s setup) compare(t *testing.T, f nettest.Family) {
+func (s setup) compare(t *testing.T, f nettest.Family, c dgram.Config) {
 	socket := s.start(t, f, openSocket)
-	fast := s.start(t, f, endpoint(dgram.Config{}))
+	fast := s.start(t, f, endpoint(c))
 	fast.matches(socket.reference(s.want), s.want)
 	if s.then != "" {
 		s.change(socket, fast, s.then, s.after)

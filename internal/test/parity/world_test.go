@@ -167,15 +167,30 @@ func endpoint(c dgram.Config) opener {
 	return func(w *world, local, to netip.AddrPort) conn {
 		w.t.Helper()
 		c := c
+		c.Interface = cmp.Or(c.Interface, w.home(local, to))
 		if to.IsValid() {
 			c.LocalAddr = local
 			return dgramtest.Dial(w.t, w.a, c, to)
 		}
-		if local.Addr().IsUnspecified() {
-			c.Interface = cmp.Or(c.Interface, "veth0")
-		}
 		return dgramtest.Listen(w.t, w.a, c, local)
 	}
+}
+
+// home is the interface on which an endpoint would earn the rings. The tests name it,
+// as their few datagrams earn nothing.
+func (w *world) home(local, to netip.AddrPort) string {
+	if !to.IsValid() {
+		return "veth0"
+	}
+	query := netlink.RouteGetOptions{}
+	if !local.Addr().IsUnspecified() {
+		query.SrcAddr = local.Addr().AsSlice()
+	}
+	routes, err := w.a.Netlink().RouteGetWithOptions(to.Addr().AsSlice(), &query)
+	if err == nil && routes[0].LinkIndex == w.links[1].A.Index {
+		return "veth1"
+	}
+	return "veth0"
 }
 
 // both runs fn for each family, on a socket and on an endpoint.

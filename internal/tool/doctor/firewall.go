@@ -10,8 +10,8 @@ import (
 
 // The two values of Config.Firewall, as the findings name them.
 const (
-	obey   = "FirewallObey, the default of PathAuto,"
-	bypass = "FirewallBypass, the default of PathXDP,"
+	obey   = "FirewallObey, the default,"
+	bypass = "FirewallBypass"
 )
 
 // firewall reads the rules as an endpoint does. A finding fails where an endpoint
@@ -45,7 +45,7 @@ func (f firewall) findings() []Finding {
 	status, obeying := Warn, "moves a flow to AF_XDP once the kernel has let it through"
 	switch {
 	case state.Blind != "":
-		status, obeying = Fail, "takes the kernel path, as "+state.Blind
+		status, obeying = Fail, "takes the kernel path, or under PathXDP fails to open, as "+state.Blind
 	case state.Reroutes:
 		obeying = "receives a flow by AF_XDP once the kernel has let it through, and leaves all sending to the kernel, " +
 			"as a rule may give a datagram another route or destination"
@@ -64,7 +64,7 @@ func (f firewall) checkTC(i device.Interface) []Finding {
 		return nil // it is gone, or gets no AF_XDP with any setting
 	}
 	if why := f.watcher.Shaping(link); why != "" {
-		return []Finding{finding(check, Fail, "%s: %s takes the kernel path here; %s gets AF_XDP", why, obey, bypass)}
+		return []Finding{finding(check, Fail, "%s: %s takes the kernel path here, or under PathXDP fails to open; %s gets AF_XDP", why, obey, bypass)}
 	}
 	return []Finding{finding(check, OK, "nothing filters or shapes")}
 }

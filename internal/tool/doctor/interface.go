@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host/device"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
 	"github.com/xdpfab/xdpfab/internal/napi"
@@ -19,7 +20,7 @@ func examineInterface(i device.Interface, p process) []Finding {
 	if i.Refusal != nil {
 		return []Finding{finding("driver", Fail, "%v", i.Refusal)}
 	}
-	list := slices.Concat([]Finding{checkLink(i)}, checkDriver(i), []Finding{checkQueues(i), checkMTU(i), checkOtherProgram(i), checkMemory(i, p.memlock)})
+	list := slices.Concat([]Finding{checkLink(i)}, checkDriver(i), []Finding{checkAttach(i), checkQueues(i), checkMTU(i), checkOtherProgram(i), checkMemory(i, p.memlock)})
 	if i.Device.Kind == "" {
 		list = append(list, checkDeferral(i, napi.Deferred(i.Device.Name, i.Device.MAC)))
 	}
@@ -41,6 +42,16 @@ func checkLink(i device.Interface) Finding {
 		return finding(check, Warn, "up, without an address of its own").fix("sudo ip address add ADDRESS/PREFIX dev %s", advice.Quote(i.Name))
 	}
 	return finding(check, OK, "up")
+}
+
+// checkAttach says what an endpoint has to set to get the rings. It asks for
+// no host, as the answer is for a process that holds no interface yet.
+func checkAttach(i device.Interface) Finding {
+	const check = "attach"
+	if why := fastpath.ResetsLink(nil, &i.Device); why != nil {
+		return finding(check, Warn, "%v; an endpoint that names no interface stays a socket here", why)
+	}
+	return finding(check, OK, "an endpoint gets the rings while it is busy, or at once with Config.Interface")
 }
 
 func checkQueues(i device.Interface) Finding {

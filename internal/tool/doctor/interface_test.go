@@ -57,6 +57,19 @@ func TestNoPromiseWhereTheDriverWillRefuse(t *testing.T) {
 	}
 }
 
+func TestANICWhoseLinkCouldResetHasToBeNamed(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, bus string
+		want      Status
+	}{"ice": {"", "pci", Warn}, "virtio-net": {"", "virtio", OK}, "veth": {"veth", "", OK}} {
+		i := imagined(1500, nic.Traits{Driver: queuesOf(name, 1, 1), Native: nic.Yes})
+		i.Device.Kind, i.Device.Bus = c.kind, c.bus
+		if f := checkAttach(i); f.Status != c.want || strings.Contains(f.Detail, "set Config.Interface") != (c.want == Warn) {
+			t.Errorf("%s: got %+v, want %s", name, f, c.want)
+		}
+	}
+}
+
 func TestZeroCopysMemoryCounts(t *testing.T) {
 	ice := imagined(1500, nic.Traits{Driver: queuesOf("ice", 4, 4), Native: nic.Yes, ZeroCopy: nic.Yes})
 	// Each of 4 queues has 8×1024 RX, 2×2048 TX and 2048+256 spare frames of 4 KiB.
