@@ -151,12 +151,9 @@ func (s *supervisor) openingError() error {
 	if s.last != nil {
 		return net.ErrClosed
 	}
-	home, v := s.judgeHome(s.own)
+	_, v := s.judgeHome(s.own)
 	if v.state <= barred && (s.opts.RequireXDP && !errors.Is(v.why, errGroupPeer) || errors.Is(v.why, fastpath.ErrTooLarge)) {
 		return v.why
-	}
-	if v.state == impeded && s.opts.RequireXDP {
-		return s.facts(home).barsBothWays()
 	}
 	return nil
 }

@@ -33,8 +33,6 @@ type State struct {
 	// Reroutes says that the ruleset may send a datagram another way than a route
 	// lookup for the socket tells.
 	Reroutes bool
-	// Rerouter names the part of the ruleset that may.
-	Rerouter string
 	// Blind says why flows cannot be judged, or is "".
 	Blind string
 }
@@ -118,9 +116,7 @@ func (w *Watcher) Close() {
 func (w *Watcher) State() State {
 	p := w.state.Load()
 	s := p.State
-	if !s.Reroutes && p.marker != "" && w.host.Rules().ByMarkOrTOS {
-		s.Reroutes, s.Rerouter = true, p.marker
-	}
+	s.Reroutes = s.Reroutes || p.marks && w.host.Rules().ByMarkOrTOS
 	return s
 }
 
