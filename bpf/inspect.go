@@ -93,12 +93,13 @@ func inspectSlots(array *ebpf.Map) (Status, error) {
 }
 
 func readStatus(id uint32, maps map[string]*ebpf.Map) (_ Status, err error) {
-	rules, counters := maps[steerMapRules], maps[steerMapCounters]
-	if rules == nil || counters == nil {
+	rules, peers := maps[steerMapRules], maps[steerMapPeers]
+	counters := maps[steerMapCounters]
+	if rules == nil || peers == nil || counters == nil {
 		return Status{}, ErrNotAttached
 	}
 	s := Status{ID: id, Redirected: map[int]uint64{}}
-	if s.Rules, err = readRules(rules, maps[steerMapPeers]); err != nil {
+	if s.Rules, err = readRules(rules, peers); err != nil {
 		return Status{}, err
 	}
 	for _, r := range s.Rules {
@@ -123,7 +124,7 @@ func readRules(byLocal, byPeer *ebpf.Map) ([]Rule, error) {
 			rules = append(rules, decodeRule(key, v))
 		}
 	}
-	if it.Err() == nil && byPeer != nil { // the first release has no such map
+	if it.Err() == nil {
 		for it = byPeer.Iterate(); it.Next(&flow, &v); {
 			rules = append(rules, decodeRule(flow.To, v))
 		}

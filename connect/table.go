@@ -18,6 +18,9 @@ const crowd = 32
 // Config describes the socket whose routes a Table holds.
 type Config struct {
 	Local netip.AddrPort // its address may be unspecified
+	// Scope is the index of the interface in Local's zone, which may have been renamed.
+	// With 0 it is found by the zone's name.
+	Scope int
 	// Interface is the index for multicast, for limited broadcast and for
 	// link-local addresses without a zone. It may be 0.
 	Interface int
@@ -76,14 +79,17 @@ func Open(cfg Config) (*Table, error) {
 // fast path stays.
 func (t *Table) Reset(cfg Config) {
 	zone, oldZone := cfg.Local.Addr().Zone(), t.cfg.Local.Addr().Zone()
-	oldIndex := t.ownZone
+	known := cfg.Scope
+	if known == 0 && zone == oldZone {
+		known = t.ownZone
+	}
 	*t = Table{
 		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
 		last: new(Path), spread: map[netip.Prefix]bool{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
 	}
 	if zone != "" {
-		link, err := t.host.Link(oldIndex) // which may have a new name
-		if zone != oldZone || err != nil {
+		link, err := t.host.Link(known) // which may have a new name
+		if err != nil {
 			link, err = t.host.LinkByName(zone)
 		}
 		if err == nil {

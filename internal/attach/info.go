@@ -30,6 +30,9 @@ func (s *supervisor) Info() layer.Info {
 	case unread != nil:
 		return s.hostless(adviseOnDescriptors(unread))
 	}
+	if own != nil && s.shift.Load() == nil { // so that closing does not change the answer
+		s.own = own
+	}
 	return s.info(cmp.Or(own, s.own))
 }
 

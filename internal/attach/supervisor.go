@@ -129,13 +129,15 @@ func (s *supervisor) startEagerly(ctx context.Context) error {
 		go s.run(sh, nil)
 		return nil
 	}
-	chosen := sh.host.Go(func() error {
-		changed := sh.host.Changed.Next()
+	changed, chosen := sh.host.Changed.Next(), make(chan error, 1)
+	reviewed := sh.host.Go(func() error {
 		s.review(sh)
-		err := s.openingError()
-		go s.run(sh, changed)
-		return err
+		return s.openingError()
 	})
+	go func() {
+		chosen <- <-reviewed
+		s.run(sh, changed) // also if the namespace could not be entered, as it releases the host
+	}()
 	select {
 	case err := <-chosen:
 		return err

@@ -92,14 +92,15 @@ func TestASocketPassesBetweenEndpointsAndPlainConns(t *testing.T) {
 			nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 				nettest.NoLeaks(t)
 				pair := nettest.Pair(t, testenv.Options{})
-				h, addr, c := pair.A.Host, f.Addr(pair.A, port), dgram.Config{}
+				h, addr := pair.A.Host, f.Addr(pair.A, port)
+				c := auto(pair.A)
 				client := nettest.DialUDP(t, pair.B.Host, addr)
 				var plain *net.UDPConn
 				switch kind {
 				case "bound":
 					plain = nettest.ListenUDP(t, h, addr)
 				case "wildcard":
-					plain, c = nettest.ListenUDP(t, h, wildcard(f)), on(c, pair.A)
+					plain = nettest.ListenUDP(t, h, wildcard(f))
 				default:
 					plain = nettest.In(t, h, func() (*net.UDPConn, error) {
 						return net.DialUDP("udp", net.UDPAddrFromAddrPort(addr), net.UDPAddrFromAddrPort(nettest.AddrPort(client.LocalAddr())))
@@ -203,7 +204,7 @@ func TestAPlainSuccessorGetsNoMergedDatagrams(t *testing.T) {
 	const segments, size = 5, 100
 	pair := nettest.Pair(t, testenv.Options{})
 	addr := nettest.IPv4.Addr(pair.A, port)
-	e, client := dgramtest.Listen(t, pair.A.Host, dgram.Config{Path: dgram.PathKernel}, addr), nettest.DialUDP(t, pair.B.Host, addr)
+	e, client := dgramtest.Listen(t, pair.A.Host, merging(pair.A), addr), nettest.DialUDP(t, pair.B.Host, addr)
 	onSocket(t, client, func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT, size) })
 	sendRun := func() {
 		_, err := client.Write(make([]byte, segments*size))
@@ -288,7 +289,7 @@ func TestAdoptNamesTheOptionThatNeedsTheKernel(t *testing.T) {
 			addr := nettest.IPv4.Addr(pair.A, port)
 			conn, client := nettest.ListenUDP(t, pair.A.Host, addr), nettest.DialUDP(t, pair.B.Host, addr)
 			onSocket(t, conn, spoil)
-			e := takeOver(t, pair.A.Host, dgram.Config{}, conn)
+			e := takeOver(t, pair.A.Host, auto(pair.A), conn)
 			echoAll(e)
 			traffic := startFlow(t, client, client)
 			nettest.Until(t, "Info to name the option", func() bool { return strings.Contains(e.Info().Reason, name) })

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
@@ -92,11 +90,11 @@ func TestUnreadDatagramsOutliveTheInterface(t *testing.T) {
 		}
 		time.Sleep(moment) // for the last to cross the link
 		check(t, p.A.Delete())
-		failsWith(t, unix.ENODEV, e, f.Addr(p.B, port)) // so it has heard of the deletion
+		nettest.Until(t, "the rings to be given up", func() bool { return len(e.Attachments()) == 0 })
 		for _, data := range unread {
 			expect(t, e, data)
 		}
-		wantErr(t, await(t, background(func() error { return readOne(e) })), unix.ENODEV)
+		silent(t, e)
 		if s := e.Stats(); s.Received != before.Received+100 || s.Dropped != 0 {
 			t.Errorf("stats went from %+v to %+v", before, s)
 		}
@@ -155,7 +153,7 @@ func TestWildcardListenersOnAHostWithManyAddresses(t *testing.T) {
 	command(t, p.A.Host, script.String(), "ip", "-batch", "-")
 	defaultRoute(t, v4, p.B, p.A)
 	listen := func(n uint16) *dgram.Endpoint {
-		return dgramtest.Listen(t, p.A.Host, on(dgram.Config{}, p.A), netip.AddrPortFrom(netip.IPv4Unspecified(), port+n))
+		return dgramtest.Listen(t, p.A.Host, auto(p.A), netip.AddrPortFrom(netip.IPv4Unspecified(), port+n))
 	}
 	for n := range uint16(listeners) {
 		e := listen(n)

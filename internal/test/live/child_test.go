@@ -23,13 +23,14 @@ import (
 const childVar = "XDPFAB_LIVETEST_CHILD"
 
 type job struct {
-	Path     dgram.Path
-	Addr     netip.AddrPort
-	Memlock  uint64 // 0 leaves the limit as it is
-	Pin      string
-	Firewall dgram.Firewall
-	Become   int        // once open, it takes this user ID and keeps only CAP_NET_RAW
-	Files    []*os.File `json:"-"` // its descriptors from 3 on
+	Path      dgram.Path
+	Interface string
+	Addr      netip.AddrPort
+	Memlock   uint64 // 0 leaves the limit as it is
+	Pin       string
+	Firewall  dgram.Firewall
+	Become    int        // once open, it takes this user ID and keeps only CAP_NET_RAW
+	Files     []*os.File `json:"-"` // its descriptors from 3 on
 }
 
 // A child prints one report when it has opened, and one when its input ends.
@@ -46,7 +47,7 @@ func childMain(text string) int {
 		must(unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: j.Memlock, Max: j.Memlock}))
 	}
 	out := json.NewEncoder(os.Stdout)
-	e, err := dgram.Config{Path: j.Path, Pin: j.Pin, Firewall: j.Firewall}.Listen(context.Background(), "udp", j.Addr.String())
+	e, err := dgram.Config{Path: j.Path, Interface: j.Interface, Pin: j.Pin, Firewall: j.Firewall}.Listen(context.Background(), "udp", j.Addr.String())
 	if err != nil {
 		must(out.Encode(report{Err: err.Error()}))
 		return 1

@@ -96,8 +96,8 @@ func staysFast(t *testing.T, f nettest.Family, r *testenv.Routed, server *child)
 	}
 }
 
-func dropping(addr netip.AddrPort) job {
-	return job{Addr: addr, Firewall: dgram.FirewallBypass, Become: int(user().Credential.Uid), Memlock: commonMemlock}
+func dropping(l *testenv.Link, addr netip.AddrPort) job {
+	return job{Interface: l.Name, Addr: addr, Firewall: dgram.FirewallBypass, Become: int(user().Credential.Uid), Memlock: commonMemlock}
 }
 
 func TestStaysFastAfterSetuid(t *testing.T) {
@@ -105,7 +105,7 @@ func TestStaysFastAfterSetuid(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		r := nettest.Routed(t, testenv.Options{})
 		impatient(t, f, r.A)
-		j := dropping(f.Addr(r.A, port))
+		j := dropping(r.A, f.Addr(r.A, port))
 		server := spawn(t, r.A.Host, j, nil)
 		server.runsOn(t, dgram.PathXDP)
 		server.hasOnlyNetRaw(t, j.Become)
@@ -115,7 +115,7 @@ func TestStaysFastAfterSetuid(t *testing.T) {
 
 func TestNewIPsecPolicyAfterSetuid(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
-	server := spawn(t, p.A.Host, dropping(at(p.A.IPv4)), nil)
+	server := spawn(t, p.A.Host, dropping(p.A, at(p.A.IPv4)), nil)
 	client := nettest.DialUDP(t, p.B.Host, at(p.A.IPv4))
 	echoesBy(t, byXDP, p.A.Host, client)
 	check(t, xfrm(p.A.Host, netlink.XfrmPolicyAdd, ipsec(netlink.XFRM_DIR_IN, netip.MustParseAddr("198.18.0.9"), p.A.IPv4)))

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -28,14 +29,15 @@ func fellBack(t *testing.T, e *dgram.Endpoint, words ...string) {
 	mentions(t, info.Reason, words...)
 }
 
-// listenFallsBack checks both Paths for an address that cannot have AF_XDP.
-func listenFallsBack(t *testing.T, p *testenv.Pair, bind netip.Addr, words ...string) {
+// listenFallsBack checks both Paths for an interface that cannot have AF_XDP.
+func listenFallsBack(t *testing.T, p *testenv.Pair, words ...string) *dgram.Endpoint {
 	t.Helper()
-	mentions(t, fmt.Sprint(tryListen(t, p.A.Host, fast, at(bind))), words...)
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, at(bind))
+	mentions(t, fmt.Sprint(tryListen(t, p.A.Host, fast, at(p.A.IPv4))), words...)
+	e := dgramtest.Listen(t, p.A.Host, auto(p.A), at(p.A.IPv4))
 	fellBack(t, e, words...)
 	echo(t, e)
 	roundTrip(t, nettest.DialUDP(t, p.B.Host, at(p.A.IPv4)), 32)
+	return e
 }
 
 func TestFallbackWhenAnotherProcessHasTheInterface(t *testing.T) {
@@ -43,7 +45,13 @@ func TestFallbackWhenAnotherProcessHasTheInterface(t *testing.T) {
 	theirs := netip.AddrPortFrom(p.A.IPv4, port+1)
 	other := spawn(t, p.A.Host, job{Path: dgram.PathXDP, Addr: theirs}, nil)
 	other.runsOn(t, dgram.PathXDP)
-	listenFallsBack(t, p, p.A.IPv4, "another", p.A.Name)
+	e := listenFallsBack(t, p, "another", p.A.Name)
+	refusal := tryListen(t, p.A.Host, fast, v4.Addr(p.A, 0))
+	for _, text := range []string{e.Info().Reason, fmt.Sprint(refusal)} {
+		if strings.Contains(text, "Pin") { // pins have one owner too
+			t.Errorf("the advice %q does not help a second process", text)
+		}
+	}
 	roundTrip(t, nettest.DialUDP(t, p.B.Host, theirs), 32)
 	if s := other.stop(t); s.Received != 1 || s.KernelReceived != 0 {
 		t.Errorf("the other process lost its fast path: %+v", s)
@@ -62,7 +70,7 @@ func TestFallbackWhenAnotherProgramIsAttached(t *testing.T) {
 			defer prog.Close()
 			check(t, p.A.Host.Do(func() error { return netlink.LinkSetXdpFdWithFlags(device(p.A), prog.FD(), mode) }))
 			before := describe(t, p.A)
-			listenFallsBack(t, p, p.A.IPv4, "XDP program", p.A.Name)
+			listenFallsBack(t, p, "XDP program", p.A.Name)
 			if after := describe(t, p.A); after != before {
 				t.Errorf("the interface was\n%s\nand is now\n%s", before, after)
 			}
@@ -70,9 +78,13 @@ func TestFallbackWhenAnotherProgramIsAttached(t *testing.T) {
 	}
 }
 
-func TestFallbackForWildcard(t *testing.T) {
+func TestQuietWildcardIsASocket(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
-	listenFallsBack(t, p, netip.IPv4Unspecified(), "Config.Interface")
+	mentions(t, fmt.Sprint(tryListen(t, p.A.Host, fast, wildcard(v4))), "Config.Interface")
+	e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, wildcard(v4))
+	fellBack(t, e, "Config.Interface")
+	echo(t, e)
+	roundTrip(t, nettest.DialUDP(t, p.B.Host, at(p.A.IPv4)), 32)
 	if nettest.Attached(t, p.A) {
 		t.Error("Listen guessed an interface")
 	}
@@ -107,7 +119,7 @@ func TestFallbackForLocalPeer(t *testing.T) {
 func TestFallbackWhenTheRouteAvoidsTheInterface(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		w := newTwoWays(t, f)
-		e := dialFallsBack(t, w.host, on(dgram.Config{}, w.near[1]), w.far, w.near[0].Name, w.near[1].Name)
+		e := dialFallsBack(t, w.host, auto(w.near[1]), w.far, w.near[0].Name, w.near[1].Name)
 		sendsBy(t, byKernel, e, w.far, w.sink[0])
 	})
 }
@@ -120,7 +132,7 @@ func TestBridgeKeepsDatagramsApart(t *testing.T) {
 	check(t, nl.LinkAdd(bridge))
 	addr := &netlink.Addr{IPNet: &net.IPNet{IP: p.A.IPv4.AsSlice(), Mask: net.CIDRMask(24, 32)}}
 	check(t, errors.Join(nl.AddrDel(device(p.A), addr), nl.LinkSetMaster(device(p.A), bridge), nl.AddrAdd(bridge, addr), nl.LinkSetUp(bridge)))
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, at(p.A.IPv4))
+	e := dgramtest.Listen(t, p.A.Host, dgram.Config{Interface: "br0"}, at(p.A.IPv4))
 	fellBack(t, e, "br0")
 	peer := nettest.DialUDP(t, p.B.Host, at(p.A.IPv4))
 	receivesBy(t, byKernel, e, peer)

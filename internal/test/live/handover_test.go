@@ -18,6 +18,9 @@ import (
 
 var kernelOnly = dgram.Config{Path: dgram.PathKernel}
 
+// merging is a socket that has UDP_GRO from the start, and not only once it is busy.
+func merging(l *testenv.Link) dgram.Config { return on(kernelOnly, l) }
+
 func socketOption(t *testing.T, conn *net.UDPConn, level, name int) (value int) {
 	t.Helper()
 	onSocket(t, conn, func(fd int) (err error) { value, err = unix.GetsockoptInt(fd, level, name); return err })
@@ -134,7 +137,7 @@ func runSender(t *testing.T, pair *testenv.Pair) func() error {
 
 func TestFileAfterCloseReadPassesNoMergedDatagrams(t *testing.T) {
 	pair := nettest.Pair(t, testenv.Options{})
-	e, sendRun := dgramtest.Listen(t, pair.A.Host, kernelOnly, v4.Addr(pair.A, port)), runSender(t, pair)
+	e, sendRun := dgramtest.Listen(t, pair.A.Host, merging(pair.A), v4.Addr(pair.A, port)), runSender(t, pair)
 	check(t, sendRun())
 	time.Sleep(moment)
 	check(t, e.CloseRead())
@@ -166,7 +169,7 @@ func TestCloseReadLeavesASuccessorsUDPGROOn(t *testing.T) {
 func TestFileMergesNothingForABusyReader(t *testing.T) {
 	const rounds, window = 1000, 8 * runLength
 	pair := nettest.Pair(t, testenv.Options{})
-	e, sendRun := dgramtest.Listen(t, pair.A.Host, kernelOnly, v4.Addr(pair.A, port)), runSender(t, pair)
+	e, sendRun := dgramtest.Listen(t, pair.A.Host, merging(pair.A), v4.Addr(pair.A, port)), runSender(t, pair)
 	var stop atomic.Bool
 	defer stop.Store(true)
 	got, merged := 0, 0

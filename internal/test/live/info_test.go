@@ -39,7 +39,8 @@ func becomes(t *testing.T, e *dgram.Endpoint, path dgram.Path, words ...string) 
 	return info
 }
 
-// eachFastPath runs fn for PathAuto and for PathXDP, which stays open too.
+// eachFastPath runs fn for PathAuto and for PathXDP, which stays open too. The first
+// needs an interface to take the rings at once.
 func eachFastPath(t *testing.T, fn func(*testing.T, dgram.Config)) {
 	t.Helper()
 	for _, path := range []dgram.Path{dgram.PathAuto, dgram.PathXDP} {
@@ -50,7 +51,7 @@ func eachFastPath(t *testing.T, fn func(*testing.T, dgram.Config)) {
 func TestInfoSaysThatSourcesAreLeftToTheKernel(t *testing.T) {
 	eachFastPath(t, func(t *testing.T, c dgram.Config) {
 		p := nettest.Pair(t, testenv.Options{})
-		e := dgramtest.Listen(t, p.A.Host, c, at(p.A.IPv4))
+		e := dgramtest.Listen(t, p.A.Host, on(c, p.A), at(p.A.IPv4))
 		peer := nettest.DialUDP(t, p.B.Host, at(p.A.IPv4))
 		receivesBy(t, byXDP, e, peer)
 

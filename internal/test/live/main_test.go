@@ -62,6 +62,9 @@ func on(c dgram.Config, l *testenv.Link) dgram.Config {
 	return c
 }
 
+// auto is PathAuto that names l, and so takes the rings at once.
+func auto(l *testenv.Link) dgram.Config { return dgram.Config{Interface: l.Name} }
+
 // random returns a payload that no other call returns, unless it is tiny.
 func random(size int) []byte {
 	p := make([]byte, size)

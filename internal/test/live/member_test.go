@@ -107,7 +107,7 @@ func TestOtherMemberLosesNothingOrClashes(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
 		other, sender := kernelMember(t, f, p.A), groupSender(t, f, p.B, p.A)
-		e := dgramtest.Listen(t, p.A.Host, on(dgram.Config{}, p.A), group(f))
+		e := dgramtest.Listen(t, p.A.Host, auto(p.A), group(f))
 		for range 20 {
 			sent := random(32)
 			write(t, sender, sent)
@@ -123,7 +123,7 @@ func TestOtherMemberLosesNothingOrClashes(t *testing.T) {
 		dgramtest.Listen(t, p.A.Host, sole(p.A), group(f))
 		_, err = joinKernel(f, p.A)
 		wantErr(t, err, unix.EADDRINUSE)
-		err = tryListen(t, p.A.Host, on(dgram.Config{}, p.A), group(f))
+		err = tryListen(t, p.A.Host, auto(p.A), group(f))
 		wantErr(t, err, unix.EADDRINUSE)
 		mentions(t, err.Error(), "SoleMember")
 	})

@@ -21,7 +21,7 @@ import (
 func tooLarge(t *testing.T, p *testenv.Pair, c dgram.Config) {
 	t.Helper()
 	for _, c.Path = range []dgram.Path{dgram.PathXDP, dgram.PathAuto} {
-		err := tryListen(t, p.A.Host, c, at(p.A.IPv4))
+		err := tryListen(t, p.A.Host, on(c, p.A), at(p.A.IPv4))
 		wantErr(t, err, unix.ENOMEM)
 		mentions(t, err.Error(), "half", "Config.Endpoints")
 		if nettest.Attached(t, p.A) {

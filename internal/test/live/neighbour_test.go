@@ -126,8 +126,7 @@ func TestNextHopNeverAnswers(t *testing.T) {
 		to := at(pick(f, "198.18.0.3", "2001:db8::3"))
 		e := dgramtest.Dial(t, p.A.Host, c, to)
 		reported(t, unix.EHOSTUNREACH, e, to)
-		check(t, e.SetReadDeadline(time.Now().Add(nettest.Patience)))
-		wantErr(t, readOne(e), unix.EHOSTUNREACH)
+		silent(t, e) // as a socket would be
 
 		addAddr(t, p.B, to.Addr())
 		sendsBy(t, usual(c), e, to, nettest.ListenUDP(t, p.B.Host, to))

@@ -18,6 +18,7 @@ import (
 type flow struct {
 	sent, arrived atomic.Uint64
 	stopping      atomic.Bool
+	atOnce        int // datagrams between two pauses
 	sender        <-chan error
 	sinks         []net.PacketConn
 	readers       []<-chan error
@@ -26,10 +27,24 @@ type flow struct {
 	seen map[uint64]bool
 }
 
+// window is well within every ring and buffer on the way.
+const window = 64
+
 // startFlow writes to source, and expects each datagram at one of the sinks.
 func startFlow(t *testing.T, source net.Conn, sinks ...net.PacketConn) *flow {
 	t.Helper()
-	f := &flow{sinks: sinks, seen: map[uint64]bool{}}
+	return startPacedFlow(t, 4, source, sinks)
+}
+
+// startBusyFlow is startFlow at a rate that earns the rings.
+func startBusyFlow(t *testing.T, source net.Conn, sinks ...net.PacketConn) *flow {
+	t.Helper()
+	return startPacedFlow(t, window, source, sinks)
+}
+
+func startPacedFlow(t *testing.T, atOnce int, source net.Conn, sinks []net.PacketConn) *flow {
+	t.Helper()
+	f := &flow{atOnce: atOnce, sinks: sinks, seen: map[uint64]bool{}}
 	t.Cleanup(func() { f.stopping.Store(true) })
 	for _, sink := range sinks {
 		check(t, sink.SetReadDeadline(time.Time{}))
@@ -41,9 +56,8 @@ func startFlow(t *testing.T, source net.Conn, sinks ...net.PacketConn) *flow {
 }
 
 func (f *flow) write(source net.Conn) error {
-	const window = 64 // well within every ring and buffer on the way
 	for ; !f.stopping.Load(); time.Sleep(200 * time.Microsecond) {
-		for i := 0; i < 4 && f.sent.Load() < f.arrived.Load()+window; i++ {
+		for i := 0; i < f.atOnce && f.sent.Load() < f.arrived.Load()+window; i++ {
 			if _, err := source.Write(binary.BigEndian.AppendUint64(nil, f.sent.Add(1))); err != nil {
 				return err
 			}

@@ -21,7 +21,7 @@ func setOption(t *testing.T, e *dgram.Endpoint, level, name, value int) {
 func TestRingsFollowOptionsSetThroughControl(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
-		e, sink := connected(t, dgram.Config{}, f, p.A, p.B)
+		e, sink := connected(t, auto(p.A), f, p.A, p.B)
 		tap, to := nettest.NewTap(t, p.B), f.Addr(p.B, port)
 		if f == nettest.IPv4 {
 			setOption(t, e, unix.SOL_IP, unix.IP_TTL, 7)
@@ -41,28 +41,6 @@ func TestRingsFollowOptionsSetThroughControl(t *testing.T) {
 		becomes(t, e, dgram.PathXDP)
 		sendsBy(t, byXDP, e, to, sink)
 		receivesBy(t, byXDP, e, toward(sink, e))
-	})
-}
-
-func TestSurviveOutagesAnswersOnAnInterfaceMadeAgain(t *testing.T) {
-	eachFastPath(t, func(t *testing.T, c dgram.Config) {
-		for _, named := range []bool{false, true} {
-			p, c, bind := nettest.Pair(t, testenv.Options{}), c, at(pick(v4, "198.18.0.1", ""))
-			if named {
-				c, bind = on(c, p.A), wildcard(v4)
-			}
-			e := dgramtest.Listen(t, p.A.Host, c, bind)
-			echo(t, e)
-			check(t, p.A.Delete())
-			becomes(t, e, dgram.PathKernel, "deleted")
-			a, b, err := testenv.Join(p.A.Host, p.B.Host, 0, testenv.Options{})
-			check(t, err)
-			becomes(t, e, dgram.PathXDP)
-			roundTrip(t, nettest.DialUDP(t, b.Host, at(a.IPv4)), 32)
-			if s := e.Stats(); s.KernelReceived != 0 {
-				t.Errorf("stats are %+v", s)
-			}
-		}
 	})
 }
 
@@ -91,7 +69,7 @@ func TestInfoSaysThatARuleKeepsSendsWithTheKernel(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	nettest.Shell(t, p.A.Host, "nft 'add table ip t; add chain ip t o { type filter hook output priority 0; }; add rule ip t o ip dscp set cs3'")
 	to := at(p.B.IPv4)
-	e, sink := dgramtest.Dial(t, p.A.Host, dgram.Config{}, to), nettest.ListenUDP(t, p.B.Host, to)
+	e, sink := dgramtest.Dial(t, p.A.Host, auto(p.A), to), nettest.ListenUDP(t, p.B.Host, to)
 	for range 5 {
 		sendsBy(t, byKernel, e, to, sink)
 	}
@@ -109,7 +87,7 @@ func TestSendsAfterCloseReadLeaveNothingOnTheErrorQueue(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	nettest.Shell(t, p.A.Host, "nft 'add table ip t; add chain ip t o { type filter hook output priority 0; }'")
 	to := at(p.B.IPv4)
-	e, sink := dgramtest.Dial(t, p.A.Host, dgram.Config{}, to), nettest.ListenUDP(t, p.B.Host, to)
+	e, sink := dgramtest.Dial(t, p.A.Host, auto(p.A), to), nettest.ListenUDP(t, p.B.Host, to)
 	successor, err := e.File()
 	check(t, err)
 	defer successor.Close()

@@ -9,7 +9,6 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -123,11 +122,13 @@ func TestIPsecPolicyKeepsCleartextOffTheWire(t *testing.T) {
 				t.Fatal("the policy does not stop a kernel socket")
 			}
 			nettest.Until(t, "the policy to take effect", func() bool { return !leaks(early) })
-			if leaks(dgramtest.Listen(t, p.A.Host, dgram.Config{}, c.f.Addr(p.A, 0))) || leaks(early) {
+			late := dgramtest.Listen(t, p.A.Host, auto(p.A), c.f.Addr(p.A, 0))
+			if leaks(late) || leaks(early) {
 				t.Fatal("a datagram left in the clear")
 			}
 			check(t, xfrm(p.A.Host, c.del, policy))
 			sendsBy(t, byXDP, early, to, sink)
+			sendsBy(t, byXDP, late, to, sink)
 		})
 	}
 }

@@ -78,7 +78,7 @@ func TestFallbackForLackOfPrivilege(t *testing.T) {
 			j := job{Path: dgram.PathXDP, Addr: at(p.A.IPv4), Memlock: c.memlock}
 			mentions(t, spawn(t, p.A.Host, j, user(c.caps...)).opened.Err, c.word)
 
-			j.Path = dgram.PathAuto
+			j.Path, j.Interface = dgram.PathAuto, p.A.Name
 			server := spawn(t, p.A.Host, j, user(c.caps...))
 			server.runsOn(t, dgram.PathKernel)
 			mentions(t, server.opened.Info.Reason, c.word)

@@ -19,20 +19,21 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-// retryTime is longer than an endpoint takes to try the fast path again by itself.
+// retryTime is longer than an endpoint takes to try the fast path again after a failure,
+// and well short of the 10 s for which it spares an interface that another has had.
 const retryTime = 6 * time.Second
 
 // echoed returns an echo server at A, and a flow that a kernel socket at B sends
 // through it.
 func echoed(t *testing.T, p *testenv.Pair, c dgram.Config, addr netip.Addr) (*dgram.Endpoint, *flow) {
 	t.Helper()
-	e := dgramtest.Listen(t, p.A.Host, c, at(addr))
+	e := dgramtest.Listen(t, p.A.Host, on(c, p.A), at(addr))
 	echo(t, e)
 	client := nettest.DialUDP(t, p.B.Host, at(addr))
 	return e, startFlow(t, client, client)
 }
 
-// waitsForAttach fails if e takes the free interface by itself, or does not
+// waitsForAttach fails if e takes the free interface within retryTime, or does not
 // take it on request. A flow runs through the move.
 func waitsForAttach(t *testing.T, e *dgram.Endpoint, p *testenv.Pair, f *flow, addr netip.Addr) {
 	t.Helper()
@@ -78,7 +79,7 @@ func TestDetachedEndpointSaysSoAndWaitsForAttach(t *testing.T) {
 	})
 }
 
-func TestEndpointThatLostToAProgramWaitsForAttach(t *testing.T) {
+func TestEndpointThatLostToAProgramLeavesItTimeToReturn(t *testing.T) {
 	t.Parallel()
 	const xdpPass = 2
 	p := nettest.Pair(t, testenv.Options{})
@@ -101,7 +102,7 @@ func TestEndpointThatLostToAProgramWaitsForAttach(t *testing.T) {
 	waitsForAttach(t, e, p, f, p.A.IPv6)
 }
 
-func TestEndpointThatLostToAProcessWaitsForAttach(t *testing.T) {
+func TestEndpointThatLostToAProcessLeavesItTimeToRestart(t *testing.T) {
 	t.Parallel()
 	p := nettest.Pair(t, testenv.Options{})
 	nettest.KeepPolling(t, p.A)
@@ -113,12 +114,25 @@ func TestEndpointThatLostToAProcessWaitsForAttach(t *testing.T) {
 	waitsForAttach(t, e, p, f, p.A.IPv4)
 }
 
+func TestPromotionWhenAnotherProcessStaysAway(t *testing.T) {
+	t.Parallel()
+	p := nettest.Pair(t, testenv.Options{})
+	other := spawn(t, p.A.Host, job{Path: dgram.PathXDP, Addr: v4.Addr(p.A, port+1)}, nil)
+	other.runsOn(t, dgram.PathXDP)
+	e := dgramtest.Listen(t, p.A.Host, auto(p.A), at(p.A.IPv4))
+	fellBack(t, e, "another")
+	other.stop(t)
+	time.Sleep(retryTime)
+	becomes(t, e, dgram.PathXDP)
+	receivesBy(t, byXDP, e, nettest.DialUDP(t, p.B.Host, at(p.A.IPv4)))
+}
+
 func TestPromotionWhenAPlaceIsFree(t *testing.T) {
 	t.Parallel()
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
 		t.Parallel()
 		p := nettest.Pair(t, testenv.Options{})
-		c := dgram.Config{Endpoints: 2}
+		c := on(dgram.Config{Endpoints: 2}, p.A)
 		dgramtest.Listen(t, p.A.Host, c, family.Addr(p.A, 0))
 		leaving := dgramtest.Listen(t, p.A.Host, c, family.Addr(p.A, 0))
 		e, f := echoed(t, p, c, family.Addr(p.A, 0).Addr())
@@ -149,7 +163,7 @@ func TestNoLossWhileSourcesMoveToTheKernelAndBack(t *testing.T) {
 func TestPromotionWhenTheRouteComesToTheInterface(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
 		w := newTwoWays(t, family)
-		e := dgramtest.Dial(t, w.host, on(dgram.Config{}, w.near[1]), w.far)
+		e := dgramtest.Dial(t, w.host, auto(w.near[1]), w.far)
 		fellBack(t, e, w.near[0].Name)
 		f := startFlow(t, e, w.sink[0], w.sink[1])
 		f.runsBy(t, byKernel, e)
@@ -164,7 +178,7 @@ func TestFastPathFollowsTheRoute(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
 		w := newTwoWays(t, family)
 		e := dgramtest.Dial(t, w.host, dgram.Config{}, w.far)
-		f := startFlow(t, e, w.sink[0], w.sink[1])
+		f := startBusyFlow(t, e, w.sink[0], w.sink[1])
 		for _, way := range []int{1, 0, 1} {
 			w.route(t, way, unix.RT_TABLE_MAIN)
 			nettest.Until(t, "the fast path on "+w.near[way].Name, func() bool {
@@ -183,7 +197,7 @@ func TestPromotionWhenTheInterfaceLeavesItsBridge(t *testing.T) {
 	nl, bridge := p.A.Host.Netlink(), &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: "br0"}}
 	check(t, nl.LinkAdd(bridge))
 	check(t, errors.Join(nl.LinkSetMaster(device(p.A), bridge), nl.LinkSetUp(bridge)))
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, at(p.A.IPv4))
+	e := dgramtest.Listen(t, p.A.Host, auto(p.A), at(p.A.IPv4))
 	fellBack(t, e, p.A.Name)
 	check(t, nl.LinkSetNoMaster(device(p.A)))
 	becomes(t, e, dgram.PathXDP)
@@ -203,7 +217,7 @@ func TestPromotionWhenTheQueuesSuffice(t *testing.T) {
 	t.Parallel()
 	p := nettest.Pair(t, testenv.Options{Queues: 2})
 	setQueues(t, p.A, "1", "2")
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, at(p.A.IPv4))
+	e := dgramtest.Listen(t, p.A.Host, auto(p.A), at(p.A.IPv4))
 	fellBack(t, e, "queue")
 	setQueues(t, p.A, "2", "2")
 	becomes(t, e, dgram.PathXDP)

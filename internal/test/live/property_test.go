@@ -130,6 +130,7 @@ func openModel(run trial, p *testenv.Pair) *model {
 	}
 	m.sink = nettest.ListenUDP(run, p.B.Host, m.to)
 	if m.path == dgram.PathAuto { // it starts on the kernel path, for lack of room
+		c = on(c, p.A)
 		m.rival = dgramtest.Listen(run, p.A.Host, c, f.Addr(p.A, 0))
 	}
 	if rapid.Bool().Draw(t, "connected") {

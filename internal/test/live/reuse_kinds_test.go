@@ -38,14 +38,19 @@ func TestIPv4ListenerComesBeforeADualStackOne(t *testing.T) {
 
 func TestFlowKeepsItsWorkerBesideAConnectedWildcard(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{Queues: queues})
-	dgramtest.Dial(t, p.A.Host, dgram.Config{ReusePort: true, LocalAddr: wildcard(v6)}, v6.Addr(p.B, 9))
+	dgramtest.Dial(t, p.A.Host, on(dgram.Config{ReusePort: true, LocalAddr: wildcard(v6)}, p.A), v6.Addr(p.B, 9))
 	first := dgramtest.Listen(t, p.A.Host, on(dgram.Config{ReusePort: true}, p.A), wildcard(v6))
-	workers(t, p.A, wildcard(v6), 0, 2)
+	es := workers(t, p.A, wildcard(v6), 0, 2)
 	check(t, first.Connect(t.Context(), netip.AddrPortFrom(p.B.IPv6, 10)))
 	for range 32 {
 		c := nettest.DialUDP(t, p.B.Host, v6.Addr(p.A, port))
 		if ring, kernel := servedBy(t, c, 32), servedBy(t, c, 3000); ring != kernel {
 			t.Fatalf("worker %d has a flow, and worker %d got its fragmented datagram", ring, kernel)
+		}
+	}
+	for _, e := range es {
+		if s := e.Stats(); s.Received != 2*s.KernelReceived {
+			t.Errorf("stats are %+v, want the rings to have had all that is not fragmented", s)
 		}
 	}
 }
@@ -66,7 +71,7 @@ func TestSuccessorDoesNotAttachInALoop(t *testing.T) {
 	})
 	defer queue.Close()
 	check(t, queue.Bind(p.A.Index, 0, xdp.Mode{}))
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{ReusePort: true}, at(p.A.IPv4))
+	e := dgramtest.Listen(t, p.A.Host, on(dgram.Config{ReusePort: true}, p.A), at(p.A.IPv4))
 	fellBack(t, e, "another process")
 	check(t, p.A.SetMTU(1400)) // a change is no reason either
 	for range 60 {

@@ -117,7 +117,7 @@ func TestReusePortEndpointTakesTheInterfaceOnceItIsFree(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	other := spawn(t, p.A.Host, job{Path: dgram.PathXDP, Addr: netip.AddrPortFrom(p.A.IPv4, port+1)}, nil)
 	other.runsOn(t, dgram.PathXDP)
-	e := dgramtest.Listen(t, p.A.Host, dgram.Config{ReusePort: true}, at(p.A.IPv4))
+	e := dgramtest.Listen(t, p.A.Host, on(dgram.Config{ReusePort: true}, p.A), at(p.A.IPv4))
 	fellBack(t, e, "another")
 	other.stop(t)
 	becomes(t, e, dgram.PathXDP)

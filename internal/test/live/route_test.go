@@ -2,7 +2,6 @@ package live
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -139,11 +138,7 @@ func TestRouteThatRefuses(t *testing.T) {
 		judge := nettest.DialUDP(t, r.A.Host, to)
 		refusedAlike := func() {
 			t.Helper()
-			var errno unix.Errno
-			if _, err := judge.Write(nil); !errors.As(err, &errno) {
-				t.Fatalf("a kernel socket's send ends in %v", err)
-			}
-			failsWith(t, errno, e, to)
+			failsWith(t, refusalOf(t, judge), e, to)
 		}
 		for _, kind := range []int{unix.RTN_UNREACHABLE, unix.RTN_PROHIBIT, unix.RTN_BLACKHOLE} {
 			route := &netlink.Route{Dst: only(to.Addr()), Type: kind}

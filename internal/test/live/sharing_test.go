@@ -57,9 +57,9 @@ func TestManyEndpointsOnOneInterface(t *testing.T) {
 			}
 
 			mentions(t, fmt.Sprint(tryListen(t, p.A.Host, c, at(p.A.IPv4))), "Config.Endpoints")
-			auto := c
-			auto.Path = dgram.PathAuto
-			extra := dgramtest.Listen(t, p.A.Host, auto, netip.AddrPortFrom(p.A.IPv4, 0))
+			lenient := on(c, p.A)
+			lenient.Path = dgram.PathAuto
+			extra := dgramtest.Listen(t, p.A.Host, lenient, netip.AddrPortFrom(p.A.IPv4, 0))
 			fellBack(t, extra, "Config.Endpoints")
 			receivesBy(t, byKernel, extra, nettest.DialUDP(t, p.B.Host, nettest.AddrPort(extra.LocalAddr())))
 
@@ -80,6 +80,22 @@ func TestManyEndpointsOnOneInterface(t *testing.T) {
 				t.Error("the program outlives the last endpoint")
 			}
 		})
+	}
+}
+
+func TestRoomForManyEndpointsLeavesEachASocketsBurst(t *testing.T) {
+	const held = 256 // small datagrams, by a socket's default buffer
+	p := nettest.Pair(t, testenv.Options{})
+	e := dgramtest.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP, Endpoints: 300}, at(p.A.IPv4))
+	peer := nettest.DialUDP(t, p.B.Host, at(p.A.IPv4))
+	receivesBy(t, byXDP, e, peer)
+	before := e.Stats()
+	for range held {
+		write(t, peer, random(32))
+	}
+	receive(t, e, held)
+	if s := e.Stats(); s.Dropped != 0 || s.KernelReceived != before.KernelReceived {
+		t.Errorf("stats went from %+v to %+v", before, s)
 	}
 }
 

@@ -47,8 +47,7 @@ func TestInterfaceReplacedUnseen(t *testing.T) {
 				_, _, err := testenv.Join(p.A.Host, p.B.Host, 0, testenv.Options{})
 				check(t, err)
 			})
-			// The address is there again, so the endpoint goes on through the kernel.
-			echoes(t, p)
+			echoesBy(t, byXDP, p.A.Host, nettest.DialUDP(t, p.B.Host, at(p.A.IPv4)))
 		})
 	}
 }
