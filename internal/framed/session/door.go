@@ -16,8 +16,6 @@ const (
 	keyUses = 8192
 	// farewellMemory is how many closed connections are remembered, at least.
 	farewellMemory = 2048
-	// acceptedChunk is the first chunk of an accepted session's inbox.
-	acceptedChunk = 512
 )
 
 // Door answers the packets that belong to none of a listener's sessions. It keeps
@@ -166,7 +164,6 @@ func (d *Door) Remember(f Farewell) {
 func Accept(cfg Config, c Caller) *Session {
 	s := blank(cfg)
 	s.id, s.peer, s.features = c.id, c.from, c.features
-	s.in.smallest, s.trimming.on = acceptedChunk, true
 	s.sendHandshakePacket(wire.Welcome, c.peerID, 0, s.peer)
 	s.establish(c.peerID, c.from.Local)
 	return s

@@ -10,10 +10,9 @@ import (
 )
 
 const (
+	firstChunk = 512
 	chunkSize  = 128 << 10 // holds the longest datagram
 	minBacklog = 4 << 20
-	// bytesPerMessage sizes the first batch by the first chunk.
-	bytesPerMessage = 2048
 	// recordSize precedes each body in a chunk: seq, length, type, and marks.
 	// With timeMark, the time of arrival follows.
 	recordSize = 8 + 2 + 1 + 1
@@ -37,7 +36,6 @@ type inbox struct {
 	chunks     queue[*chunk]
 	spare      pool[*chunk]
 	held, most int // the bytes of chunks, and their limit
-	smallest   int // the size of the first chunk
 	unread     int // messages
 	local      netip.Addr
 	current    cursor
@@ -89,7 +87,7 @@ func (in *inbox) addChunk(need int) bool {
 	if in.held >= in.most {
 		return false
 	}
-	size := min(chunkSize, max(in.smallest, in.held, 1<<bits.Len(uint(need))))
+	size := min(chunkSize, max(firstChunk, in.held, 1<<bits.Len(uint(need))))
 	c := in.spare.get()
 	if c == nil || cap(c.buf) < size {
 		c = &chunk{buf: make([]byte, 0, size)}

@@ -93,7 +93,7 @@ func (s *Session) newBatch(n int) *Batch {
 	}
 	if cap(b.Messages) < n {
 		blank := []layer.Message{{Peer: s.peer.Peer, Local: s.in.local}}
-		b.Messages = slices.Clip(slices.Repeat(blank, max(n, 2*cap(b.Messages), s.in.smallest/bytesPerMessage)))
+		b.Messages = slices.Clip(slices.Repeat(blank, max(n, 2*cap(b.Messages))))
 	}
 	b.Messages = b.Messages[:n]
 	return b

@@ -108,7 +108,7 @@ func New(cfg Config) *Session {
 
 func blank(cfg Config) *Session {
 	s := &Session{cfg: cfg}
-	s.in.most, s.in.smallest = max(minBacklog, cfg.Backlog), chunkSize
+	s.in.most = max(minBacklog, cfg.Backlog)
 	s.alive.next, s.trimming.next = Never, Never
 	s.handshake.next, s.end.next, s.end.giveUp, s.peerEnd.graceEnd = Never, Never, Never, Never
 	s.out.flushAt, s.out.retryAt, s.requests.next = Never, Never, Never

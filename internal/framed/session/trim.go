@@ -2,20 +2,19 @@ package session
 
 import "time"
 
-// trimPause is how long an accepted session is idle, at least, before it frees its
+// trimPause is how long a session is idle, at least, before it frees its
 // buffers. It does so within twice that.
 const trimPause = 500 * time.Millisecond
 
-// trimming keeps an accepted session small: a server has many, and most are idle.
+// trimming keeps a session small: a server or a proxy has many, and most are idle.
 type trimming struct {
-	on       bool
 	next     time.Duration
 	messages uint64 // sent and received, at the last look
 }
 
 // trimLater follows whatever may have grown a buffer.
 func (s *Session) trimLater() {
-	if t := &s.trimming; t.on && t.next == Never {
+	if t := &s.trimming; t.next == Never {
 		t.next, t.messages = s.cfg.Now()+trimPause, s.stats.Accepted+s.stats.Received
 	}
 }
@@ -35,7 +34,8 @@ func (s *Session) trim(now time.Duration) {
 	s.out.packets.trim()
 	s.flights.trim()
 	s.requests.trim()
-	if s.cfg.Completions.Trim(); s.cfg.Trim != nil {
+	s.cfg.Completions.Trim()
+	if s.cfg.Trim != nil {
 		s.cfg.Trim()
 	}
 	for i := range s.acks {
