@@ -52,10 +52,12 @@ type request struct {
 // Whatever ends the first one's wait, the next looks for itself before it waits.
 type sleepState struct {
 	asleep atomic.Int32
+	needed atomic.Bool // the last wait had nothing at its first look
 	mu     sync.Mutex
 	look   func() bool // receiver.look, bound once
 	in     *Sleeper    // what it waits in
 	want   request
+	looks  int
 	found  *Source
 	err    error
 }
@@ -102,7 +104,7 @@ func (r *receiver) receive(want request) (*Source, error) {
 		return nil, err
 	}
 	if r.sleeper.Load() == nil && r.spinTime <= 0 && !r.out.q.Pending() {
-		return r.await(want) // which looks first, so an empty socket is asked only once
+		return r.receiveQuietly(want)
 	}
 	turn := r.nextTurn()
 	s := r.poll(want, turn, turn%socketTurn == 0)
@@ -119,6 +121,17 @@ func (r *receiver) receive(want request) (*Source, error) {
 		r.account.slept(now() - start)
 	}
 	return s, err
+}
+
+// receiveQuietly is a socket's receive. await has to look before it sleeps, so a look
+// ahead of it costs a system call unless it finds something. The last receive foretells that.
+func (r *receiver) receiveQuietly(want request) (*Source, error) {
+	if !r.sleep.needed.Load() {
+		if s := r.pollAll(want, false); s != nil {
+			return s, nil
+		}
+	}
+	return r.await(want)
 }
 
 func (r *receiver) nextTurn() uint32 {

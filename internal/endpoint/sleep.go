@@ -31,7 +31,7 @@ func (r *receiver) await(want request) (*Source, error) {
 	s := &r.sleep
 	s.asleep.Add(1)
 	s.mu.Lock()
-	s.want = want
+	s.want, s.looks = want, 0
 	for s.found == nil && s.err == nil {
 		s.in = r.sleeper.Load()
 		if err := r.waiter(s.in).Wait(s.look); err != nil && s.in == r.sleeper.Load() {
@@ -40,6 +40,7 @@ func (r *receiver) await(want request) (*Source, error) {
 			}
 		}
 	}
+	s.needed.Store(s.looks > 1)
 	found, err := s.found, s.err
 	s.want, s.found = request{}, nil
 	s.err = nil
@@ -51,26 +52,27 @@ func (r *receiver) await(want request) (*Source, error) {
 // look runs before each wait, and reports whether that wait is over.
 func (r *receiver) look() bool {
 	s := &r.sleep
+	s.looks++
 	if s.err = r.trouble(); s.err != nil {
 		return true
 	}
 	atEnd := r.atEnd.Load() // first, as all that was left unread is listed by then
-	s.found = r.pollAll(s.want)
+	s.found = r.pollAll(s.want, true)
 	if s.found == nil && atEnd {
 		s.err = io.EOF
 	}
 	return s.found != nil || s.err != nil || s.in != r.sleeper.Load()
 }
 
-// pollAll leaves no source out, and has a borrower wake the sleeper.
-func (r *receiver) pollAll(want request) *Source {
+// pollAll leaves no source out. For a sleeper, it has a borrower wake that.
+func (r *receiver) pollAll(want request, sleeper bool) *Source {
 	if m := r.move.Load(); m != nil {
-		if s, over := m.poll(want, true); !over {
+		if s, over := m.poll(want, sleeper); !over {
 			return s
 		}
 	}
-	if s := r.pollEach(want, r.turn.Load()/2, true); s != nil {
+	if s := r.pollEach(want, r.turn.Load()/2, sleeper); s != nil {
 		return s
 	}
-	return r.pollSocket(want, true)
+	return r.pollSocket(want, sleeper)
 }
