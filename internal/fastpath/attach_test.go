@@ -230,3 +230,41 @@ func TestFeaturesDoNotGoByTheKernelsVersion(t *testing.T) {
 		t.Errorf("frames have up to %d bytes, and %d under the kernel's true name", got, want)
 	}
 }
+
+func TestAnAttachThatLackedMemoryIsTriedAgain(t *testing.T) {
+	s, p := simulate(t, manners{}), nettest.Pair(t, testenv.Options{})
+	s.traits.ZeroCopy = nic.No
+	var mended atomic.Bool
+	s.onAttach = func() error {
+		if mended.Load() {
+			return nil
+		}
+		return unix.ENOMEM
+	}
+	e := closed(t, dgramtest.Listen(t, p.A.Host, dgram.Config{Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 1001)))
+	if info := e.Info(); info.Path != dgram.PathKernel {
+		t.Fatalf("Info is %+v", info)
+	}
+	mended.Store(true)
+	nettest.Until(t, "the rings", func() bool { return e.Info().Path == dgram.PathXDP })
+}
+
+func TestANICIsAttachedToOnlyByName(t *testing.T) {
+	s, p := simulate(t, manners{}), nettest.Pair(t, testenv.Options{})
+	s.traits.ZeroCopy = nic.No
+	r := request(t, p.A, true)
+	mentions(t, fmt.Sprint(fastpath.ResetsLink(r.Host, r.Link)), "Config.Interface")
+	earned := r
+	earned.Earned = true
+	_, err := acquire(t, earned)
+	mentions(t, fmt.Sprint(err), "Config.Interface")
+	if s.attaches > 0 {
+		t.Fatalf("the NIC was reset by %d attaches", s.attaches)
+	}
+
+	// Once the process holds it, one more endpoint resets nothing.
+	_, err = acquire(t, r)
+	nettest.Check(t, err)
+	_, err = acquire(t, earned)
+	nettest.Check(t, errors.Join(err, fastpath.ResetsLink(r.Host, r.Link)))
+}

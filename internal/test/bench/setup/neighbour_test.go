@@ -57,10 +57,11 @@ func tcpBeside(b *testing.B, k kind, perSecond float64) (mbits, loss float64) {
 	listener := nettest.In(b, p.B.Host, func() (net.Conn, error) {
 		return k.listen(b.Context(), "udp", nettest.IPv4.Addr(p.B, port).String())
 	})
-	own := startStream(b, p.A.Host, listener, perSecond)
+	own := startStream(b, p.A.Host, nettest.IPv4.Addr(p.B, port), listener, perSecond)
 	defer own.stop()
 	// Its buffer is large, so what it misses was lost on the link.
-	other := startStream(b, p.A.Host, nettest.ListenUDP(b, p.B.Host, nettest.IPv4.Addr(p.B, port+1)), streamRate)
+	otherAddr := nettest.IPv4.Addr(p.B, port+1)
+	other := startStream(b, p.A.Host, otherAddr, nettest.ListenUDP(b, p.B.Host, otherAddr), streamRate)
 	defer func() { loss = other.stop() }()
 	time.Sleep(streamLead)
 	return bulkTCP(b, p), 0

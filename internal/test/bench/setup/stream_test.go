@@ -3,12 +3,12 @@ package setup
 import (
 	"errors"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -22,8 +22,8 @@ type stream struct {
 }
 
 // startStream sends perSecond datagrams a second from h, which may be none, until stop.
-func startStream(b *testing.B, h *testenv.Host, receiver net.Conn, perSecond float64) *stream {
-	s := &stream{b: b, sender: socket.dialIn(b, h, nettest.AddrPort(receiver.LocalAddr())), receiver: receiver}
+func startStream(b *testing.B, h *testenv.Host, to netip.AddrPort, receiver net.Conn, perSecond float64) *stream {
+	s := &stream{b: b, sender: socket.dialIn(b, h, to), receiver: receiver}
 	s.reading.Go(s.read)
 	if perSecond > 0 {
 		s.sending.Go(func() { s.send(perSecond) })
