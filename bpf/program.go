@@ -129,10 +129,9 @@ const loadDescriptors = 24
 
 // spareDescriptors returns EMFILE if loading would run out of descriptors.
 //
-// cilium/ebpf 0.22 must not be the one to find that out. Every call that makes a map or
-// a program probes the kernel, and two probes take any error for a missing feature, for
-// the rest of the process: objects then get no names, which Inspect needs, and EMFILE is
-// reported as "prealloc maps not supported".
+// cilium/ebpf 0.22 must not be the one to find that out, as it keeps the outcome of its
+// first probes for the rest of the process. If its search for a BPF token fails, every
+// later load does. If another probe fails, objects get no names, which Inspect needs.
 func spareDescriptors() error {
 	for range loadDescriptors {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)

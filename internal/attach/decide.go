@@ -60,6 +60,7 @@ type facts struct {
 	gone   bool
 	unfit  error // why the link has no fast path
 	resets error // why it must not be attached to unasked
+	unread error // why its tc settings are unknown
 	home   bool  // the endpoint's ordinary traffic goes there
 	asked  bool  // the program has asked for rings there
 	history
@@ -199,6 +200,8 @@ func (f *facts) bar() error {
 		why = "the socket has " + set.Foreign + ", which the rings cannot honour"
 	case set.Device != 0 && set.Device != f.link.Index:
 		why = "the socket is bound to another interface, by SO_BINDTODEVICE"
+	case f.unread != nil:
+		return advice.New(f.shaping+": FirewallBypass allows the rings without them", syscall.EOPNOTSUPP, f.unread)
 	case f.shaping != "":
 		why = f.shaping + ", which the rings would bypass: FirewallBypass allows that"
 	case f.wall.failure != nil:

@@ -97,6 +97,9 @@ func (s *supervisor) facts(sl *slot) *facts {
 	if f.path.Interface != f.link.Index && f.path.Interface != 0 {
 		f.pathLink = h.LinkName(f.path.Interface)
 	}
+	if sl.shaping != "" && s.wall.watcher != nil {
+		f.unread = s.wall.watcher.ShapingFailure(f.link)
+	}
 	if sl.held != nil {
 		f.lease = sl.held.facts(f.link)
 		return f

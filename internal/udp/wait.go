@@ -115,15 +115,17 @@ func (s *Socket) Alert(fn func()) (armed bool) {
 
 func (s *Socket) event(events uint32) {
 	more := events&unix.EPOLLERR != 0 && s.readErrors()
-	var alerts []func()
+	var room [2]func() // so that nothing is allocated
+	alerts := room[:0]
 	_ = s.change(func(fd int) error {
 		w := &s.watching
 		if events&unix.EPOLLIN != 0 {
-			alerts, w.alerts = w.alerts, nil
+			alerts = append(alerts, w.alerts...)
+			w.alerts = w.alerts[:0]
 		}
 		if len(w.alerts) > 0 && more {
 			epoll.Rewatch(fd, unix.EPOLLIN)
-		} else if alerts != nil || more {
+		} else if len(alerts) > 0 || more {
 			epoll.Rewatch(fd, 0)
 		}
 		return nil

@@ -36,6 +36,7 @@ type linkShaping struct {
 
 	// Watcher.mu guards the rest.
 	classic, tcx  string // what was found, as a phrase
+	failure       error  // of the last reading
 	events        uint64
 	read, current bool // current: no event has come since the reading
 }
@@ -51,6 +52,17 @@ func (w *Watcher) Shaping(link *host.Link) string {
 		}
 	}
 	return why
+}
+
+// ShapingFailure returns the error that kept Shaping from reading link, or nil. It
+// never waits.
+func (w *Watcher) ShapingFailure(link *host.Link) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if s := w.links[link.Life]; s != nil {
+		return s.failure
+	}
+	return nil
 }
 
 func (w *Watcher) shaping(link *host.Link) string {
@@ -119,8 +131,10 @@ func (w *Watcher) readLink(s *linkShaping, poll bool) {
 		}
 		return err
 	})
-	failed := err != nil && outdated
-	if failed {
+	if !outdated {
+		err = nil
+	}
+	if err != nil {
 		classic = fmt.Sprintf("tc settings that cannot be read (%v)", err)
 	}
 	w.mu.Lock()
@@ -129,8 +143,8 @@ func (w *Watcher) readLink(s *linkShaping, poll bool) {
 		w.notify()
 	}
 	s.classic, s.tcx = classic, tcx
-	s.read = true
-	s.current = !failed && s.events == events
+	s.read, s.failure = true, err
+	s.current = err == nil && s.events == events
 }
 
 // qdiscsAndFilters names what shapes or filters on an interface, or returns "".

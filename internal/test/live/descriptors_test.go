@@ -3,7 +3,6 @@ package live
 import (
 	"errors"
 	"net/netip"
-	"sync"
 	"testing"
 	"time"
 
@@ -16,41 +15,18 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-// starve leaves this process only spare descriptors, until feed or the test's end.
-func starve(t *testing.T, spare int) (feed func()) {
-	t.Helper()
-	var old unix.Rlimit
-	check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &old))
-	check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 512, Max: old.Max}))
-	var held []int
-	for fd, err := unix.Dup(2); err == nil; fd, err = unix.Dup(2) {
-		held = append(held, fd)
-	}
-	for _, fd := range held[:spare] {
-		check(t, unix.Close(fd))
-	}
-	feed = sync.OnceFunc(func() {
-		for _, fd := range held[spare:] {
-			check(t, unix.Close(fd))
-		}
-		check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &old))
-	})
-	t.Cleanup(feed)
-	return feed
-}
-
 // Each further descriptor moves the failure to a later step of opening.
 func TestOpenWithTooFewDescriptors(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	server := nettest.Echo(t, p.B.Host, at(p.B.IPv4))
 	c := dgram.Config{Path: dgram.PathXDP, Endpoints: 1, RxRing: 64}
-	// The BPF library probes the kernel once for a process.
+	// What the process keeps from its first endpoint is no leak.
 	check(t, dgramtest.Dial(t, p.A.Host, c, server).Close())
 	nettest.NoLeaks(t)
 	for spare := range 100 {
 		var e *dgram.Endpoint
 		err := p.A.Host.Do(func() (err error) {
-			defer starve(t, spare)()
+			defer nettest.Starve(t, spare)()
 			e, err = c.Dial(t.Context(), "udp", server.String())
 			return err
 		})
@@ -76,7 +52,7 @@ func TestChangesWhileOutOfDescriptors(t *testing.T) {
 	policies := nettest.In(t, p.A.Host, func() (*netlink.Handle, error) { return netlink.NewHandle(unix.NETLINK_XFRM) })
 	defer policies.Close()
 
-	feed := starve(t, 0)
+	feed := nettest.Starve(t, 0)
 	addAddr(t, p.A, added)
 	receivesBy(t, byKernel, e, peer)
 	// It cannot read the policy, so it must take every peer for protected.
@@ -94,7 +70,7 @@ func TestConnectNeedsNoDescriptor(t *testing.T) {
 	to := at(p.B.IPv4)
 	e, sink := dgramtest.Listen(t, p.A.Host, on(fast, p.A), wildcard(v4)), nettest.ListenUDP(t, p.B.Host, to)
 	sendsBy(t, byXDP, e, to, sink)
-	feed := starve(t, 0)
+	feed := nettest.Starve(t, 0)
 	check(t, e.Connect(t.Context(), to))
 	feed()
 	sendsBy(t, byXDP, e, to, sink)
