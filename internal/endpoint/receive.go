@@ -227,7 +227,9 @@ func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
 }
 
 func (r *receiver) Alert(fn func()) bool {
-	return r.sleeper.Load() == nil && len(*r.polled.Load()) == 0 && r.out.socket.Alert(fn)
+	quiet := func() bool { return r.sleeper.Load() == nil && len(*r.polled.Load()) == 0 }
+	// A socket that has become busy meanwhile may get rings, which alert nobody.
+	return quiet() && r.out.socket.Alert(fn) && quiet()
 }
 
 // EndReceiving makes receives give io.EOF once they have had all that has arrived. The

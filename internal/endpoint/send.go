@@ -105,7 +105,7 @@ func (s *sender) send(p []byte, to *layer.Dest, flags layer.Flags) (seq uint64, 
 			s.cq.Cancel()
 		}
 		if err == nil && flags&layer.DontWait != 0 {
-			err = cq.ErrAgain
+			err = s.noRoom(len(p), to.Local)
 		}
 		if err != nil {
 			break
@@ -113,6 +113,17 @@ func (s *sender) send(p []byte, to *layer.Dest, flags layer.Flags) (seq uint64, 
 	}
 	s.q.Flush()
 	return 0, err
+}
+
+// noRoom is the error of a datagram for lastPeer that may not wait. One that no room
+// would help is refused for good, as the kernel refuses it.
+func (s *sender) noRoom(size int, local netip.Addr) error {
+	if s.opts.DontFragment {
+		if path := s.lookUp(s.lastPeer, local.Unmap()); path.Err == nil && size > path.MaxPayload {
+			return errTooLong(size, path.MaxPayload)
+		}
+	}
+	return cq.ErrAgain
 }
 
 func (s *sender) sendable(flags layer.Flags) error {

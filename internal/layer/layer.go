@@ -33,8 +33,8 @@ type Layer interface {
 	// TryReceive is Receive that never waits. It returns nil if nothing is there.
 	TryReceive(limit int) (Loan, error)
 	// Alert has fn called once, from another goroutine, when TryReceive may find
-	// something. fn must not block. Alert reports false, and does nothing, where
-	// waiting in Receive is the better way.
+	// something. fn must not block. Alert reports false where waiting in Receive
+	// is the better way; fn may then be called all the same.
 	Alert(fn func()) bool
 	Completions() *cq.Queue
 	Commit(seq uint64) error
