@@ -85,16 +85,17 @@ func (c *Conn) release(abort bool) (err error) {
 	c.gone.Notify()
 	c.sync()
 	told := c.s.Leave(abort)
-	pumped := c.pump.done
 	c.unlock()
 	if told {
 		err = closeAfterNotices(c.inner, abort)
 	} else {
 		err = c.inner.Abort()
 	}
-	if pumped != nil {
-		<-pumped
+	c.mu.Lock()
+	for c.pump.running {
+		c.pump.ended.Wait()
 	}
+	c.mu.Unlock()
 	c.lock()
 	if c.pump.timer != nil {
 		c.pump.timer.Stop()

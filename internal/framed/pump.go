@@ -1,6 +1,7 @@
 package framed
 
 import (
+	"sync"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/layer"
@@ -14,21 +15,29 @@ const readerPause = 5 * time.Millisecond
 // always answered. It has a goroutine only while there is something to receive, unless
 // inner would rather have it wait in Receive. Conn.mu guards it.
 type pump struct {
-	timer    *time.Timer   // nil on an accepted Conn, which has no pump
-	done     chan struct{} // closed when the goroutine ends; nil while there is none
-	watching bool          // the timer runs
-	alerted  bool          // inner is going to say when it has something
+	timer    *time.Timer // nil on an accepted Conn, which has no pump
+	running  bool        // it has a goroutine
+	ended    sync.Cond   // running has become false
+	watching bool        // the timer runs
+	alerted  bool        // inner is going to say when it has something
+
+	// These are made once, so that starting a goroutine allocates nothing.
+	run, alert func()
 }
 
 func (c *Conn) startPump() {
-	c.pump.timer = stoppedTimer(c.checkReaders)
+	p, heed := &c.pump, c.heedAlert
+	p.timer = stoppedTimer(c.checkReaders)
+	p.ended.L = &c.mu
+	p.run = c.runPump
+	p.alert = func() { go heed() }
 	c.wakePump()
 }
 
 func (c *Conn) wakePump() {
-	if p := &c.pump; p.done == nil && !c.released {
-		p.done = make(chan struct{})
-		go c.runPump()
+	if p := &c.pump; !p.running && !c.released {
+		p.running = true
+		go p.run()
 	}
 }
 
@@ -44,7 +53,7 @@ func (c *Conn) runPump() {
 		if got, healthy = c.pull(thePump, layer.Layer.TryReceive); got || !healthy || c.released {
 			continue
 		}
-		c.pump.alerted = c.pump.alerted || c.inner.Alert(func() { go c.heedAlert() })
+		c.pump.alerted = c.pump.alerted || c.inner.Alert(c.pump.alert)
 		parked = c.pump.alerted
 		if !parked && c.turn.waiting == 0 && !c.turn.polled {
 			_, healthy = c.pull(thePump, layer.Layer.Receive)
@@ -55,8 +64,8 @@ func (c *Conn) runPump() {
 		// the timer does not fire over and over while a read blocks.
 		c.watchReaders()
 	}
-	close(c.pump.done)
-	c.pump.done = nil
+	c.pump.running = false
+	c.pump.ended.Broadcast()
 }
 
 // heedAlert leaves what has come to a reader, if there has been one of late.

@@ -156,6 +156,7 @@ func TestInfoTellsWhoCarriesAnUntrackedFlow(t *testing.T) {
 					// Conntrack counts as in use once it has an entry.
 					w.echo(openSocket, "A:7002")
 					w.asker("B:9002", "A:7002").echoes(1, nettest.Patience)
+					w.wire(transcript{})
 					k := w.talk(s, endpoint(dgram.Config{Path: path}))
 					want, _ := k.rounds(rounds, answered, nettest.Patience)
 					k.matches(want, outcome{way: kernel, path: dgram.PathKernel, reason: "notrack"})
