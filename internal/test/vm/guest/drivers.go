@@ -1,9 +1,11 @@
 package main
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/safchain/ethtool"
 
@@ -61,7 +63,7 @@ func (b bench) testLargeRing(t *testing.T) {
 
 // testPromotion opens an endpoint behind an obstacle, and removes that.
 func (b bench) testPromotion(t *testing.T) {
-	b.config.Path = dgram.PathAuto
+	b.config.Path, b.config.Interface = dgram.PathAuto, b.link.Name
 	promoted := func(t *testing.T, reason string, remove func()) {
 		e := dgramtest.Listen(t, b.link.Host, b.config, b.local(nettest.IPv4))
 		if info := e.Info(); info.Path != dgram.PathKernel || !strings.Contains(info.Reason, reason) {
@@ -87,4 +89,33 @@ func (b bench) testPromotion(t *testing.T) {
 		b.awaitLink(t)
 		promoted(t, "`ip link set nic mtu 3046`", func() { nettest.Check(t, b.link.SetMTU(3046)) })
 	})
+}
+
+// testUnnamed keeps an endpoint with the zero Config busy. It earns the rings only on
+// virtio-net, in copy mode, and nowhere does the link go down.
+func (b bench) testUnnamed(t *testing.T) {
+	b.awaitLink(t)
+	carrierChanges := func() string {
+		n, err := os.ReadFile(hostSys + "/class/net/" + b.link.Name + "/carrier_changes")
+		nettest.Check(t, err)
+		return string(n)
+	}
+	before, earns := carrierChanges(), b.driver(t).Name == "virtio_net"
+	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, nettest.AddrPort(b.peer(t, nettest.IPv4).LocalAddr()))
+	run := slices.Repeat([][]byte{{1}}, 64) // as GSO, since an emulated CPU is slow
+	start := time.Now()
+	nettest.Until(t, "the rings, where they can be earned", func() bool {
+		for range 16 {
+			_, _, err := e.SendBatch(run, 0)
+			nettest.Check(t, err)
+		}
+		return e.Info().Path == dgram.PathXDP || !earns && time.Since(start) > time.Second
+	})
+	if info := e.Info(); info.ZeroCopy || nettest.Attached(t, b.link) != earns || !earns && !strings.Contains(info.Reason, "Config.Interface") {
+		t.Errorf("Info is %+v", info)
+	}
+	nettest.Check(t, e.Close())
+	if after := carrierChanges(); after != before {
+		t.Errorf("the carrier had changed %q times, and now %q", before, after)
+	}
 }

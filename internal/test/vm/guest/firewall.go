@@ -79,7 +79,7 @@ func hears(t testing.TB, e *dgram.Endpoint, peer net.PacketConn) bool {
 func (b bench) testFirewall(t *testing.T) {
 	b.awaitLink(t)
 	wall, obeying := b.newFirewall(t), b.config
-	obeying.Firewall = dgram.FirewallObey
+	b.config.Firewall = dgram.FirewallBypass
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		peer := b.peer(t, f)
 		e := dgramtest.Dial(t, b.link.Host, obeying, nettest.AddrPort(peer.LocalAddr()))

@@ -71,6 +71,7 @@ func runTests(config dgram.Config) {
 	}
 	if b.mode != rig.Generic { // which PathAuto does not take
 		tests = append(tests, []testing.InternalTest{
+			{Name: "Unnamed", F: b.testUnnamed},
 			{Name: "Promotion", F: b.testPromotion},
 			{Name: "BusyPoll", F: b.testBusyPoll},
 			{Name: "ReusePort", F: b.testReusePort},

@@ -158,7 +158,7 @@ func (b bench) testDefaults(t *testing.T) {
 	if b.config.TrustZeroCopy {
 		b.mode = rig.Copy
 	}
-	b.config = dgram.Config{NoZeroCopy: b.config.NoZeroCopy}
+	b.config = dgram.Config{Interface: b.link.Name, NoZeroCopy: b.config.NoZeroCopy}
 	if b.mode == rig.Generic {
 		b.declinesGeneric(t)
 		return
