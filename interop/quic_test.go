@@ -202,7 +202,7 @@ func TestQUICOnABareEndpointSurvivesAnOutage(t *testing.T) {
 	rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 		r := rig.Routed(t, testenv.Options{})
 		to, router := f.Addr(r.B, 443), r.RouterA.Host.Netlink()
-		e := rig.Dial(t, r.A.Host, dgram.Config{}, to)
+		e := rig.Dial(t, r.A.Host, dgram.Config{Interface: r.A.Name}, to)
 		q := connectQUIC(t, e, rig.ListenUDP(t, r.B.Host, to), to)
 		unreachable := &netlink.Route{Dst: netlink.NewIPNet(to.Addr().AsSlice()), Type: unix.RTN_UNREACHABLE}
 		rig.Check(t, router.RouteAdd(unreachable))
@@ -217,6 +217,9 @@ func TestQUICOnABareEndpointSurvivesAnOutage(t *testing.T) {
 		q.echo(t)
 		if rig.Check(t, <-mended); e.Stats().ICMPErrors == 0 {
 			t.Error("the router sent no error")
+		}
+		if s := e.Stats(); s.KernelReceived == s.Received {
+			t.Errorf("the rings received nothing: %+v", s)
 		}
 	})
 }

@@ -46,7 +46,7 @@ func watch(t *testing.T) *watched {
 	w.at = p.A
 	addr := netip.AddrPortFrom(p.A.IPv4, 9000)
 	w.check(p.A.Host.Do(func() (err error) {
-		w.e, err = dgram.Listen("udp", addr.String())
+		w.e, err = dgram.Config{Interface: p.A.Name}.Listen(t.Context(), "udp", addr.String())
 		return err
 	}))
 	t.Cleanup(func() { w.check(w.e.Close()) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -36,6 +37,7 @@ func icmpAbout(t *testing.T, kind ipv4.ICMPType, code int, from, to netip.AddrPo
 
 func TestNoKindOfICMPErrorFailsACall(t *testing.T) {
 	const unreachable = ipv4.ICMPTypeDestinationUnreachable
+	soft := []syscall.Errno{syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.EOPNOTSUPP} // a socket's calls never return these
 	rig.EachPath(t, func(t *testing.T, path dgram.Path) {
 		p := rig.Pair(t, testenv.Options{})
 		peer := rig.Echo(t, p.B.Host, rig.IPv4.Addr(p.B, 443))
@@ -64,8 +66,12 @@ func TestNoKindOfICMPErrorFailsACall(t *testing.T) {
 				}
 			}
 			provoke()
-			if _, err := e.Read(buf); !errors.Is(err, tc.want) {
-				t.Fatalf("without the adapter, Read gave %v, want %v", err, tc.want)
+			var want error = tc.want
+			if slices.Contains(soft, tc.want) {
+				want = nil
+			}
+			if _, err := e.TryRecv(func(dgram.Message) {}); !errors.Is(err, want) {
+				t.Fatalf("without the adapter, TryRecv after %v gave %v, want %v", tc.want, err, want)
 			}
 			provoke()
 			if _, _, err := c.WriteMsgUDP([]byte("ping"), nil, nil); err != nil {
@@ -75,6 +81,9 @@ func TestNoKindOfICMPErrorFailsACall(t *testing.T) {
 			if n, _, _, _, err := c.ReadMsgUDP(buf, nil); err != nil || string(buf[:n]) != "ping" {
 				t.Fatalf("the read after %v gave %q, %v", tc.want, buf[:n], err)
 			}
+		}
+		if s := e.Stats(); (s.KernelReceived < s.Received) != (path == dgram.PathXDP) {
+			t.Errorf("the stats are %+v", s)
 		}
 
 		if _, err := c.ReadBatch(make([]ipv4.Message, 1), syscall.MSG_OOB); !errors.Is(err, syscall.EINVAL) {
