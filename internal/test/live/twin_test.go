@@ -124,6 +124,9 @@ func (w *twins) change(t *testing.T, n int, frame []byte, fn func(*testenv.Pair)
 // catchUp waits until the endpoint has acted on every change so far, which
 // agreeing does not show: the kernel may have judged in its place. It hears of
 // changes in order, and a new address is one that shows.
+//
+// It also empties the ring. While the program's sources are being replaced, the kernel
+// can get both marks of deliver, which then overtake a frame on the ring.
 func (w *twins) catchUp(t *testing.T) {
 	t.Helper()
 	w.spare = cmp.Or(w.spare, pick(w.f, "198.18.0.200", "2001:db8::200")).Next()
@@ -132,8 +135,11 @@ func (w *twins) catchUp(t *testing.T) {
 	probe.dst = at(w.spare)
 	nettest.Until(t, "a new address to get the fast path", func() bool {
 		before := w.e.Stats()
+		probe.data = random(32)
 		w.endpoint.wire.Inject(probe.frame())
-		expect(t, w.e, probe.data)
+		for data := []byte(nil); !bytes.Equal(data, probe.data); {
+			data, _ = nettest.Read(t, w.e)
+		}
 		return w.e.Stats().KernelReceived == before.KernelReceived
 	})
 }
