@@ -7,11 +7,13 @@ import (
 	"net"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/admission"
+	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
 	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/udp"
@@ -53,13 +55,36 @@ func (f *wallFacts) obstacle(connected bool) error {
 	switch typical := connected || !f.opened || f.pastRings; {
 	case !f.gated:
 	case f.state.Reroutes:
-		return errors.New("the kernel has to send, as an output chain may mark datagrams for a routing rule: see `nft list ruleset` and `ip rule`, or set FirewallBypass")
+		return errors.New(f.rerouting())
 	case typical && f.unwitnessed:
 		return errors.New("the firewall drops or rewrites the flow's datagrams, as under NAT, so the kernel sends them: see `nft list ruleset`")
 	case typical && f.translated:
 		return errors.New("the flow is under NAT, or conntrack has no entry for it, as under notrack, so the kernel carries it: see `conntrack -L`")
 	}
 	return nil
+}
+
+func (f *wallFacts) rerouting() string {
+	return "the kernel has to send, as " + f.state.Rerouter + " may give datagrams another route: see `nft list ruleset` and `ip rule`, or set FirewallBypass"
+}
+
+// barsBothWays returns why neither ring could carry anything: the ruleset keeps the
+// sending with the kernel, and the source checks keep the receiving.
+func (f *facts) barsBothWays() error {
+	if !f.wall.gated || !f.wall.state.Reroutes {
+		return nil
+	}
+	from := f.families
+	if peer := f.addrs.Peer.Addr(); peer.IsValid() {
+		from = []netip.Addr{peer}
+	}
+	var why string
+	for _, source := range from {
+		if why = f.lease.sources.Refuses(source); why == "" || source.IsMulticast() {
+			return nil
+		}
+	}
+	return advice.New(why+"; and "+f.wall.rerouting(), syscall.EOPNOTSUPP)
 }
 
 func (f *wallFacts) remark(obeys bool) string {

@@ -153,9 +153,12 @@ func (s *supervisor) openingError() error {
 	if s.last != nil {
 		return net.ErrClosed
 	}
-	_, v := s.judgeHome(s.own)
+	home, v := s.judgeHome(s.own)
 	if v.state <= barred && (s.opts.RequireXDP && !errors.Is(v.why, errGroupPeer) || errors.Is(v.why, fastpath.ErrTooLarge)) {
 		return v.why
+	}
+	if v.state == impeded && s.opts.RequireXDP {
+		return s.facts(home).barsBothWays()
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,8 @@ type Lease struct {
 	share  share
 	sender *reopener
 	tenant *tenant
+	// overruled names the settings that the interface's first endpoint has fixed otherwise.
+	overruled string
 
 	// With a SharedSocket, another lease's base can stand for this one's too.
 	steeredAt, queues atomic.Int32
@@ -82,6 +85,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 		host: d.host, queue: s.txQueue, first: s.txFirst, done: s.txQueue.done[s.txFirst:][:s.txFrames], inPlace: d.mode.ZeroCopy || d.mode.inPlace,
 	}}
 	l.share, l.sender = s, tx
+	l.overruled = d.overruled(r)
 	l.filter = d.filters.join(r.Link)
 	size := d.pool.plan.frameSize
 	_, l.MaxFrame = d.mode.maxFrames(size)
@@ -101,6 +105,23 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 		return nil, err
 	}
 	return l, nil
+}
+
+func (d *device) overruled(r Request) string {
+	var names []string
+	if r.Queues != 0 && r.Queues != d.pool.plan.mostQueues {
+		names = append(names, "Config.Queues")
+	}
+	if r.Endpoints > d.pool.plan.endpoints {
+		names = append(names, "Config.Endpoints")
+	}
+	if r.NoZeroCopy && d.mode.ZeroCopy {
+		names = append(names, "Config.NoZeroCopy")
+	}
+	if names == nil {
+		return ""
+	}
+	return "an earlier endpoint on the interface overrules " + strings.Join(names, " and ")
 }
 
 func (l *Lease) openReceivers() error {
@@ -149,7 +170,11 @@ func (l *Lease) Shortcoming() string {
 	if shortfall == "" && l.share.quota < minDefaultRxRing && !l.pool.plan.fixedRX && l.share.quota == l.pool.plan.rx {
 		shortfall = fmt.Sprintf("for want of memory an RX ring holds only %d datagrams: lower Config.Endpoints or Queues", l.share.quota)
 	}
-	return cmp.Or(shortfall, l.Reason)
+	reason := cmp.Or(shortfall, l.Reason)
+	if reason != "" && l.overruled != "" {
+		reason += "; "
+	}
+	return reason + l.overruled
 }
 
 // Sources says which sources the program leaves to the kernel.

@@ -12,6 +12,8 @@ type localRoute struct {
 	routeHeader
 	prefix netip.Prefix
 	link   int // 0 if it names none
+	// listed says that the kernel gave it for the table "local", whatever it calls that.
+	listed bool
 }
 
 // parseLocalRoute reports false for every other route.
@@ -27,7 +29,7 @@ func parseLocalRoute(body []byte) (localRoute, bool) {
 	return r, r.table == unix.RT_TABLE_LOCAL || r.table == unix.RT_TABLE_MAIN && r.kind == unix.RTN_LOCAL
 }
 
-// decidesAddress reports whether r is for a single address in the table "local". Only
+// decidesAddress reports whether r may be for a single address in the table "local". Only
 // such a route is sure to decide, as no longer prefix can overrule it.
 func (r localRoute) decidesAddress() bool {
 	// Built without IPv6 policy routing, the kernel has one table, and calls it "main".
@@ -50,6 +52,7 @@ func (h *Host) readLocalRoutes() ([]localRoute, error) {
 		}
 		for _, m := range messages {
 			if r, ok := parseLocalRoute(m); ok {
+				r.listed = filter.table == unix.RT_TABLE_LOCAL
 				routes = append(routes, r)
 			}
 		}
@@ -66,7 +69,7 @@ func deliveredAddresses(routes []localRoute) map[netip.Addr][]int {
 	for _, r := range routes {
 		addr := r.prefix.Addr()
 		switch {
-		case !r.decidesAddress() || r.kind == unix.RTN_ANYCAST: // which delivers too
+		case !r.listed || !r.decidesAddress() || r.kind == unix.RTN_ANYCAST: // which delivers too
 		case r.kind != unix.RTN_LOCAL:
 			contested = append(contested, addr)
 		case r.sourceBits == 0 && r.tos == 0 && r.link != 0:

@@ -79,10 +79,14 @@ func (l *legacyTables) read() finding {
 	if len(both) == 0 {
 		return finding{}
 	}
-	return finding{
+	found := finding{
 		what: "legacy iptables tables", ipv4: len(tables[0]) > 0, ipv6: len(tables[1]) > 0,
-		nat: slices.Contains(both, "nat"), marks: slices.Contains(both, "mangle"),
+		nat: slices.Contains(both, "nat"),
 	}
+	if slices.Contains(both, "mangle") {
+		found.marker = "the legacy table mangle"
+	}
+	return found
 }
 
 // rereadLegacy is cheap, and works from any namespace.

@@ -33,6 +33,8 @@ type State struct {
 	// Reroutes says that the ruleset may send a datagram another way than a route
 	// lookup for the socket tells.
 	Reroutes bool
+	// Rerouter names the part of the ruleset that may.
+	Rerouter string
 	// Blind says why flows cannot be judged, or is "".
 	Blind string
 }
@@ -116,7 +118,9 @@ func (w *Watcher) Close() {
 func (w *Watcher) State() State {
 	p := w.state.Load()
 	s := p.State
-	s.Reroutes = s.Reroutes || p.marks && w.host.Rules().ByMarkOrTOS
+	if !s.Reroutes && p.marker != "" && w.host.Rules().ByMarkOrTOS {
+		s.Reroutes, s.Rerouter = true, p.marker
+	}
 	return s
 }
 

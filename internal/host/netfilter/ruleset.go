@@ -17,12 +17,12 @@ type finding struct {
 	unsure     bool // it could not be read, so everything below is assumed
 	ipv4, ipv6 bool // it has netfilter hooks of that family
 	nat        bool
-	marks      bool // an output chain has datagrams routed again after it changes them
-	redirects  bool // it may change a send's destination, and conntrack would not show it
+	marker     string // names an output chain that has datagrams routed again after it changes them
+	redirects  bool   // it may change a send's destination, and conntrack would not show it
 }
 
 func assumed(what string) finding {
-	return finding{what: what, unsure: true, ipv4: true, ipv6: true, nat: true, marks: true}
+	return finding{what: what, unsure: true, ipv4: true, ipv6: true, nat: true, marker: what}
 }
 
 func unreadable(kind string, err error) finding {
@@ -50,7 +50,7 @@ func (f *facts) all() (sum finding) {
 		}
 		sum.ipv4, sum.ipv6 = sum.ipv4 || one.ipv4, sum.ipv6 || one.ipv6
 		sum.nat = sum.nat || one.nat
-		sum.marks = sum.marks || one.marks
+		sum.marker = cmp.Or(sum.marker, one.marker)
 		sum.redirects = sum.redirects || one.redirects
 	}
 	return sum
@@ -59,12 +59,15 @@ func (f *facts) all() (sum finding) {
 // published is a State, but for what the routing rules add to it.
 type published struct {
 	State
-	marks bool // see finding
+	marker string // see finding
 }
 
 func (f *facts) state() published {
 	all := f.all()
-	s := published{State{Ruleset: all.what, Generation: f.generation, Reroutes: all.redirects}, all.marks}
+	s := published{State{Ruleset: all.what, Generation: f.generation, Reroutes: all.redirects}, all.marker}
+	if all.redirects {
+		s.Rerouter = f.programs.what
+	}
 	if all.ipv4 || all.ipv6 {
 		s.Blind = f.blind
 	}
@@ -157,7 +160,9 @@ func baseChains() (found finding, err error) {
 		found.ipv4 = found.ipv4 || c.Table.Family != nftables.TableFamilyIPv6
 		found.ipv6 = found.ipv6 || c.Table.Family != nftables.TableFamilyIPv4
 		found.nat = found.nat || c.Type == nftables.ChainTypeNAT
-		found.marks = found.marks || c.Type == nftables.ChainTypeRoute
+		if c.Type == nftables.ChainTypeRoute && found.marker == "" {
+			found.marker = fmt.Sprintf("the chain %q of table %q", c.Name, c.Table.Name)
+		}
 	}
 	return found, err
 }
