@@ -155,6 +155,7 @@ func (b bench) testJumbo(t *testing.T) {
 
 // testDefaults requires copy mode where zero-copy takes trust and has none.
 func (b bench) testDefaults(t *testing.T) {
+	b.awaitLink(t)
 	if b.config.TrustZeroCopy {
 		b.mode = rig.Copy
 	}
