@@ -112,7 +112,7 @@ func (s *supervisor) credit(h *host.Host, counts map[int]uint64, seconds float64
 		wasBusy := now.Sub(sl.busyAt) < idleAfter
 		sl.noteRate(float64(n)/seconds, now)
 		earned := sl.held != nil && !s.asked(sl)
-		news = news || !wasBusy && (sl.busyAt == now || earned)
+		news = news || !wasBusy && (sl.busyAt.Equal(now) || earned)
 		earning = earning || earned
 	}
 	return news, earning

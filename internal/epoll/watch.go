@@ -66,7 +66,7 @@ func dispatch(file *File, set int) {
 	_ = file.Wait(func() bool {
 		for again := true; again; {
 			n, err := unix.EpollWait(set, events, 0)
-			again = n == len(events) || err == unix.EINTR //nolint:errorlint // a bare errno
+			again = n == len(events) || err == unix.EINTR
 			for _, e := range events[:max(n, 0)] {
 				watches.Lock()
 				fn := watches.fns[e.Fd]

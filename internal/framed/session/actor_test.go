@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/internal/cq"
+	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
 // actor is one end of a recorded conversation, and its link.
