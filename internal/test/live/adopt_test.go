@@ -163,6 +163,7 @@ func TestCloseReadDeliversWhatIsHeldAndLeavesTheRest(t *testing.T) {
 	check(t, e.CloseRead())
 	say("later")
 	hears(e, "held")
+	wentBy(t, byXDP, e)
 	for range 2 {
 		_, err := e.Read(make([]byte, 8))
 		wantErr(t, err, io.EOF)
@@ -185,6 +186,9 @@ func TestASharedSocketMayBeInBlockingMode(t *testing.T) {
 		block := func() { onSocket(t, plain, func(fd int) error { return unix.SetNonblock(fd, false) }) }
 		block()
 		e := takeOver(t, pair.A.Host, dgram.Config{Path: path}, conn)
+		if path == dgram.PathXDP {
+			becomesFast(t, e)
+		}
 		block()
 		read := func() error { _, err := e.Read(make([]byte, 8)); return err }
 
@@ -193,7 +197,9 @@ func TestASharedSocketMayBeInBlockingMode(t *testing.T) {
 		wantErr(t, await(t, background(read)), os.ErrDeadlineExceeded)
 		check(t, e.SetReadDeadline(time.Time{}))
 		served, client := echoAll(e), nettest.DialUDP(t, pair.B.Host, addr)
-		startFlow(t, client, client).stop(t)
+		traffic := startFlow(t, client, client)
+		traffic.runsBy(t, usual(dgram.Config{Path: path}), e)
+		traffic.stop(t)
 		check(t, await(t, background(e.CloseRead)))
 		wantErr(t, await(t, served), io.EOF)
 		check(t, await(t, background(e.Close)))

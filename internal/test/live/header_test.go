@@ -59,6 +59,9 @@ func TestECNIsReceived(t *testing.T) {
 				}
 			}
 		}
+		if s := e.Stats(); usual(c) == byXDP && s.Received != 2*s.KernelReceived {
+			t.Errorf("stats are %+v, want the rings to have had all that is not fragmented", s)
+		}
 	})
 }
 

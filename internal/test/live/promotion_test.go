@@ -27,7 +27,7 @@ const retryTime = 6 * time.Second
 // through it.
 func echoed(t *testing.T, p *testenv.Pair, c dgram.Config, addr netip.Addr) (*dgram.Endpoint, *flow) {
 	t.Helper()
-	e := dgramtest.Listen(t, p.A.Host, on(c, p.A), at(addr))
+	e := dgramtest.Listen(t, p.A.Host, c, at(addr))
 	echo(t, e)
 	client := nettest.DialUDP(t, p.B.Host, at(addr))
 	return e, startFlow(t, client, client)
@@ -71,7 +71,7 @@ func TestDetachedEndpointSaysSoAndWaitsForAttach(t *testing.T) {
 		t.Parallel()
 		p := nettest.Pair(t, testenv.Options{})
 		nettest.KeepPolling(t, p.A)
-		e, f := echoed(t, p, c, p.A.IPv4)
+		e, f := echoed(t, p, on(c, p.A), p.A.IPv4)
 		f.runsBy(t, byXDP, e)
 		nettest.Detach(t, p.A)
 		becomes(t, e, dgram.PathKernel, "detached", "Attach")
@@ -93,7 +93,7 @@ func TestEndpointThatLostToAProgramLeavesItTimeToReturn(t *testing.T) {
 		check(t, p.A.Host.Do(func() error { return netlink.LinkSetXdpFd(device(p.A), fd) }))
 	}
 	setProgram(prog.FD())
-	e, f := echoed(t, p, dgram.Config{}, p.A.IPv6)
+	e, f := echoed(t, p, auto(p.A), p.A.IPv6)
 	fellBack(t, e, "XDP program")
 	if err := e.Attach(t.Context(), p.A.Name); err == nil {
 		t.Fatal("Attach succeeded beside another program")
@@ -108,7 +108,7 @@ func TestEndpointThatLostToAProcessLeavesItTimeToRestart(t *testing.T) {
 	nettest.KeepPolling(t, p.A)
 	other := spawn(t, p.A.Host, job{Path: dgram.PathXDP, Addr: v4.Addr(p.A, port+1)}, nil)
 	other.runsOn(t, dgram.PathXDP)
-	e, f := echoed(t, p, dgram.Config{}, p.A.IPv4)
+	e, f := echoed(t, p, auto(p.A), p.A.IPv4)
 	fellBack(t, e, "another")
 	other.stop(t)
 	waitsForAttach(t, e, p, f, p.A.IPv4)
@@ -148,7 +148,7 @@ func TestPromotionWhenAPlaceIsFree(t *testing.T) {
 func TestNoLossWhileSourcesMoveToTheKernelAndBack(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	undo := nettest.FilterSources(t, p.A.Host)
-	e, f := echoed(t, p, dgram.Config{}, p.A.IPv4)
+	e, f := echoed(t, p, auto(p.A), p.A.IPv4)
 	for range 3 {
 		becomes(t, e, dgram.PathKernel, "rp_filter")
 		f.advance(t)

@@ -93,6 +93,7 @@ func TestConcurrentRecvGetsEachDatagramOnce(t *testing.T) {
 				nettest.Until(t, "the readers to catch up", func() bool { return got.Load() > int64(n) })
 			}
 		}
+		wentBy(t, usual(dgram.Config{Path: path}), e)
 		check(t, e.Close())
 		for _, r := range readers {
 			wantErr(t, await(t, r), net.ErrClosed)

@@ -118,7 +118,8 @@ func TestListenerRoutesEachReplyByItsSource(t *testing.T) {
 		rule := w.rule(t)
 		rule.Src = only(f.Addr(w.near[1], 0).Addr())
 		check(t, w.host.Netlink().RuleAdd(rule))
-		echo(t, dgramtest.Listen(t, w.host, on(fast, w.near[0]), wildcard(f)))
+		e := dgramtest.Listen(t, w.host, on(fast, w.near[0]), wildcard(f))
+		echo(t, e)
 		for i := range 10 {
 			way, p := i%2, random(32)
 			_, err := w.sink[way].WriteToUDPAddrPort(p, f.Addr(w.near[way], port))
@@ -126,6 +127,9 @@ func TestListenerRoutesEachReplyByItsSource(t *testing.T) {
 			if from := expect(t, w.sink[way], p); from != f.Addr(w.near[way], port) {
 				t.Fatalf("asked %v, and %v answered", f.Addr(w.near[way], port), from)
 			}
+		}
+		if s := dgramtest.Settled(t, e); s.KernelReceived == s.Received || s.KernelSent == s.Transmitted {
+			t.Errorf("stats are %+v, want the first way on the rings", s)
 		}
 	})
 }
