@@ -106,7 +106,7 @@ func (s *supervisor) facts(sl *slot) *facts {
 	}
 	device, unfit := fastpath.DeviceOf(h, f.link)
 	f.unfit = unfit
-	if unfit == nil && s.opts.Pin == "" {
+	if unfit == nil {
 		f.resets = fastpath.ResetsLink(h, device)
 	}
 	return f
