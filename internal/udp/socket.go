@@ -81,7 +81,8 @@ func Open(o Options, u User) (*Socket, error) {
 	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return nil, os.NewSyscallError("socket", err)
 	}
-	if err = s.configure(o, true); err == nil && !(o.Connects && s.wildcard && o.Local.Port() == 0) {
+	connectBinds := o.Connects && s.wildcard && o.Local.Port() == 0
+	if err = s.configure(o, true); err == nil && !connectBinds {
 		err = explainBind(unix.Bind(s.fd, s.sockaddr(o.Local, o.Scope)), o.Local)
 	}
 	if err != nil {
