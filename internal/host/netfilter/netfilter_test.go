@@ -71,12 +71,12 @@ func TestState(t *testing.T) {
 		"netdev":              {script: "nft 'add table netdev t; add chain netdev t c { type filter hook ingress device lo priority 0; }'", want: State{Ruleset: nft}},
 		"iptables-nft":        {script: "iptables-nft -t nat -A POSTROUTING -j MASQUERADE", want: State{Ruleset: nft}, nat: true},
 		"route":               {script: route + "ip rule add from 198.18.0.1 table 7", want: State{Ruleset: nft}},
-		"route by mark":       {script: route + "ip -6 rule add not fwmark 1 table 7", want: State{Ruleset: nft, Reroutes: true}},
-		"route by no mark":    {script: route + "ip rule add fwmark 0/0xff table 7", want: State{Ruleset: nft, Reroutes: true}},
-		"route by TOS":        {script: route + "ip rule add tos 0x10 table 7", want: State{Ruleset: nft, Reroutes: true}},
+		"route by mark":       {script: route + "ip -6 rule add not fwmark 1 table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
+		"route by no mark":    {script: route + "ip rule add fwmark 0/0xff table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
+		"route by TOS":        {script: route + "ip rule add tos 0x10 table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
 		"legacy":              {script: "ip rule add fwmark 1 table 7; iptables-legacy -P INPUT DROP", want: State{Ruleset: legacy}},
 		"legacy NAT for IPv6": {script: "ip6tables-legacy -t nat -L", want: State{Ruleset: legacy}, nat: true},
-		"legacy mangle":       {script: "ip rule add fwmark 1 table 7; iptables-legacy -t mangle -L", want: State{Ruleset: legacy, Reroutes: true}},
+		"legacy mangle":       {script: "ip rule add fwmark 1 table 7; iptables-legacy -t mangle -L", want: State{Ruleset: legacy, Reroutes: true, Rerouter: "the legacy table mangle"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
