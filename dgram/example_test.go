@@ -21,7 +21,6 @@ func Example_echoServer() {
 	log.Println("path:", e.Info().Path, e.Info().Reason)
 
 	echo := func(m dgram.Message) {
-		m.ECN = 0
 		if _, err := e.SendMsg(m, dgram.More); err != nil {
 			log.Print(err)
 		}

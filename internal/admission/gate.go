@@ -47,7 +47,7 @@ type Config struct {
 // Gate holds one endpoint's admissions under one state of the ruleset.
 type Gate struct {
 	cfg   Config
-	id    uint64
+	id    atomic.Uint64 // of its flows in the tally
 	since time.Time
 	out   outbound // guarded by cfg.Sending
 
@@ -70,11 +70,19 @@ var gates atomic.Uint64
 
 // New returns a gate that has admitted nothing, and heeds only what the kernel lets
 // through from now on.
-func New(cfg Config) *Gate { return &Gate{cfg: cfg, id: gates.Add(1), since: time.Now()} }
+func New(cfg Config) *Gate {
+	g := &Gate{cfg: cfg, since: time.Now()}
+	g.AskAfresh()
+	return g
+}
+
+// AskAfresh ends the pause between questions about each flow. New rings need that, as
+// they have not had the earlier answers.
+func (g *Gate) AskAfresh() { g.id.Store(gates.Add(1)) }
 
 // Arrived counts datagrams of f that the kernel has delivered.
 func (g *Gate) Arrived(f Flow, datagrams int, at time.Time) {
-	if at.After(g.since) && worthAsking(gatedFlow{f, g.id}, inward, datagrams) {
+	if at.After(g.since) && worthAsking(gatedFlow{f, g.id.Load()}, inward, datagrams) {
 		g.consider(candidate{f, true, at})
 	}
 }

@@ -44,7 +44,7 @@ func (g *Gate) Attempt(f Flow, build func() []byte) bool {
 	o := &g.out
 	if a := o.admitted[f]; a != nil {
 		a.due = false
-	} else if !worthAsking(gatedFlow{f, g.id}, outward, 1) {
+	} else if !worthAsking(gatedFlow{f, g.id.Load()}, outward, 1) {
 		return false
 	}
 	h, ok := parseHeader(build())

@@ -219,6 +219,9 @@ func (s *supervisor) install(ctx context.Context, sl *slot, a *attachment) error
 	sl.held = a
 	sl.history = history{busyAt: sl.busyAt, rate: sl.rate, shaping: sl.shaping}
 	s.steer(sl)
+	if gate := s.wall.gate.Load(); gate != nil {
+		gate.AskAfresh()
+	}
 	return nil
 }
 

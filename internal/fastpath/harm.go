@@ -159,10 +159,14 @@ func (g *guard) lookAttached() {
 	if before.at.IsZero() {
 		return
 	}
-	if rate := g.last.rate(before, g.last.inRuns, before.inRuns); g.runs.arises(rate) {
-		g.detach(&g.runs, rate)
-	} else if rate := g.last.rate(before, g.last.passed, before.passed); g.bulk.arises(rate) && g.areLarge(rate) {
-		g.detach(&g.bulk, rate)
+	passed := g.last.rate(before, g.last.passed, before.passed)
+	// What is passed may be runs too, of a flow that the firewall keeps with the kernel.
+	inRuns := passed + g.last.rate(before, g.last.inRuns, before.inRuns)
+	switch {
+	case g.bulk.arises(passed) && g.areLarge(passed):
+		g.detach(&g.bulk, passed)
+	case g.runs.arises(inRuns):
+		g.detach(&g.runs, inRuns)
 	}
 }
 

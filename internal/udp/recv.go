@@ -173,6 +173,13 @@ func (r *Reader) fill(limit int) bool {
 	if r.Stopped.Load() {
 		return false
 	}
+	// Without UDP_GRO, a burst of GSO sends would overflow the socket before it counts as busy.
+	if s := r.socket; !s.batched.Load() && !s.batched.Swap(true) {
+		_ = s.change(func(fd int) error {
+			s.merge(fd)
+			return nil
+		})
+	}
 	busy := r.socket.busy.Load()
 	switch {
 	case r.buffers == nil:

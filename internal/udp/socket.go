@@ -53,6 +53,7 @@ type Socket struct {
 	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
 	busy       atomic.Bool
 	merging    atomic.Bool   // UDP_GRO may be on
+	batched    atomic.Bool   // it has been read through buffers, which can split what is merged
 	left       atomic.Bool   // the error queue is a successor's
 	tos        atomic.Uint32 // as set
 	icmpErrors atomic.Uint64

@@ -50,8 +50,8 @@ func (s *Socket) SetBusy(merge bool) (fd int, err error) {
 	file, err := s.leavePoller()
 	if err == nil {
 		s.busy.Store(true)
-		if merge && s.owner.token == 0 && unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
-			s.merging.Store(true)
+		if merge {
+			s.merge(s.fd)
 		}
 	}
 	fd = s.fd
@@ -90,7 +90,17 @@ func (s *Socket) leavePoller() (old *epoll.File, err error) {
 }
 
 // SetQuiet undoes SetBusy, but for the merging.
-func (s *Socket) SetQuiet() { s.busy.Store(false) }
+func (s *Socket) SetQuiet() {
+	s.busy.Store(false)
+	s.batched.Store(false)
+}
+
+// merge turns UDP_GRO on, unless the socket is shared. It needs s.state.
+func (s *Socket) merge(fd int) {
+	if s.owner.token == 0 && unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
+		s.merging.Store(true)
+	}
+}
 
 // watch has the process's goroutine read the error queue. It needs s.state.
 func (s *Socket) watch(fd int) bool {

@@ -111,6 +111,7 @@ func (c cell) job(d time.Duration) (agent.Job, error) {
 	if c.multicast {
 		j.Group = group
 	}
+	j.Lead = j.WarmUp()
 	switch {
 	case c.test == agent.Latency:
 		j.Batch = 1
