@@ -83,3 +83,15 @@ func (c *claims) removeFrom(key ruleKey) []*claims {
 	}
 	return others
 }
+
+// hasRules reports whether the device's program steers anything.
+func (d *device) hasRules() bool {
+	steered.Lock()
+	defer steered.Unlock()
+	for key := range steered.claimants {
+		if key.device == d {
+			return true
+		}
+	}
+	return false
+}

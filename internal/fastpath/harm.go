@@ -34,8 +34,8 @@ const (
 	shortestCalm, longestCalm, forgiveAfter = time.Second, time.Minute, 5 * time.Minute
 	// After a false alarm, suspicion takes twice that alarm's rate for this long.
 	distrust = time.Minute
-	// unsteering is the endpoints' time to prepare for the move, which keeps their order.
-	unsteering = 3 * time.Millisecond
+	// unsteering bounds the endpoints' time to move to their sockets, which keeps their order.
+	unsteering = 30 * time.Millisecond
 )
 
 // suspicion is a kind of harm.
@@ -189,7 +189,9 @@ func (g *guard) detach(s *suspicion, rate float64) {
 	}
 	g.suspected, g.rate = s, rate
 	g.setHarm(s)
-	time.Sleep(unsteering)
+	for end := time.Now().Add(unsteering); g.d.hasRules() && time.Now().Before(end); {
+		time.Sleep(time.Millisecond)
+	}
 	_ = g.d.program.Detach() // which fails only where the program is gone anyway
 	g.last, g.returnAt = g.readLink(), time.Now().Add(s.trial)
 }
