@@ -25,7 +25,7 @@ host and -c on another, it measures the network between them.
 Transports:
   xdp            this library on AF_XDP, and never its kernel path
   xdp-poll       xdp with Config.BusyPoll
-  auto           this library at its defaults: AF_XDP, or GSO where that wins
+  auto           this library at its defaults: AF_XDP once busy, or GSO where that wins
   framed         xdp with Config.Framed
   packed         framed with Config.Pack: many messages in a packet
   kernel         this library's kernel path

@@ -53,10 +53,11 @@ func TestPerfRunsEveryTransport(t *testing.T) {
 	for _, r := range perfLocal(t, 2*len(transport.Names()), "--transport all --rounds 1 --duration 100ms") {
 		perfSound(t, r)
 		onRings := slices.Contains([]string{"xdp", "xdp-poll", "auto", "raw", "framed", "packed"}, r.Transport)
-		if strings.Contains(r.Mode, "AF_XDP native") != onRings {
+		chooses := r.Transport == "auto" && r.Throughput != nil // GSO runs take it off the rings again
+		if strings.Contains(r.Mode, "AF_XDP native") != onRings && !chooses {
 			t.Errorf("%s ran as %q", r.Transport, r.Mode)
 		}
-		if r.Throughput == nil || r.Transport == "auto" { // which chooses
+		if r.Throughput == nil || chooses {
 			continue
 		}
 		bulk := slices.Contains([]string{"gso", "kernel", "packed", "packed-kernel"}, r.Transport)

@@ -114,11 +114,7 @@ func (r *run) warmUp() error {
 	errs := make([]error, len(r.flows))
 	var wg sync.WaitGroup
 	for i, f := range r.flows {
-		wg.Go(func() {
-			for start := time.Now(); errs[i] == nil && time.Since(start) < j.Lead; {
-				errs[i] = load.Greet(f.Conn, f.Size)
-			}
-		})
+		wg.Go(func() { errs[i] = load.Lead(f.Conn, f.Size, j.Lead) })
 	}
 	wg.Wait()
 	if err := cmp.Or(errs...); err != nil || j.Test != Peers {

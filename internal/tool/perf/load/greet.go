@@ -41,6 +41,39 @@ func Greet(c transport.Conn, size transport.Size) error {
 	return fmt.Errorf("no datagram came back within %v: let UDP of this size through to the listener's port, and back", greetFor)
 }
 
+// Lead greets in volleys for d. Single round trips on a slow link or host would be too
+// little traffic to earn the rings.
+func Lead(c transport.Conn, size transport.Size, d time.Duration) error {
+	const volley = 32
+	if d == 0 {
+		return nil
+	}
+	hello := greeting(size)
+	for start := time.Now(); time.Since(start) < d; {
+		for range volley - 1 {
+			if err := c.Send(hello); err != nil {
+				return err
+			}
+		}
+		if err := Greet(c, size); err != nil {
+			return err
+		}
+	}
+	return awaitSilence(c)
+}
+
+// awaitSilence takes the answers that are still to come, so that no measured message
+// queues behind a greeting.
+func awaitSilence(c transport.Conn) error {
+	const silence = 20 * time.Millisecond
+	for {
+		err := cmp.Or(c.SetDeadline(time.Now().Add(silence)), c.Recv(func([]byte) {}))
+		if err != nil {
+			return cmp.Or(unlessTimeout(err), c.SetDeadline(time.Time{}))
+		}
+	}
+}
+
 // Accept waits for a greeting, connects to its sender and answers it. If only is
 // valid, it ignores every other address.
 func Accept(c transport.Conn, size transport.Size, only netip.Addr) error {

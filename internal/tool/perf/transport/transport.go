@@ -90,10 +90,10 @@ var all = []Transport{
 	{Name: "gso", Open: openGSO, GSO: true, GRO: true, OneSize: true},
 	{Name: "udp-spin", Open: openSpin},
 	{Name: "raw", Open: openRaw, LocalOnly: true},
-	{Name: "kernel", Open: openKernel, GSO: true, GRO: true},
+	{Name: "kernel", Open: openKernel, GSO: true, GRO: true, WarmUp: getBusy},
 	{Name: "framed", Open: openFramed, Framed: true},
 	{Name: "packed", Open: openPacked, Framed: true, Packs: true},
-	{Name: "packed-kernel", Open: openPackedKernel, Framed: true, Packs: true},
+	{Name: "packed-kernel", Open: openPackedKernel, Framed: true, Packs: true, WarmUp: getBusy},
 }
 
 // Names lists the transports.
@@ -126,6 +126,8 @@ const (
 	spinFor = 50 * time.Microsecond
 	// earnRings outlasts the 200 ms within which a busy default endpoint takes the rings.
 	earnRings = 300 * time.Millisecond
+	// getBusy outlasts the 30 ms after which an endpoint's socket takes GRO batches and spins.
+	getBusy = 100 * time.Millisecond
 	// gatherFor is a receiver's pause after it has caught up with a stream.
 	gatherFor = 16 * time.Microsecond
 )
