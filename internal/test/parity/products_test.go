@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -167,4 +168,37 @@ func TestInfoTellsWhoCarriesAnUntrackedFlow(t *testing.T) {
 			})
 		}
 	}
+}
+
+// The other tests name the interface. This endpoint reads the rules only as it gets busy.
+func TestEarnedRingsObeyTheRules(t *testing.T) {
+	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+		w := newWorld(t, f)
+		w.run(w.a, `chain filter input 0 drop 'ct state established accept; udp sport 9000 udp dport 7001 accept'`)
+		e := dgramtest.Listen(t, w.a, dgram.Config{}, w.address("ANY:7001"))
+		allowed := nettest.ListenUDP(t, w.b, w.address("B:9000"))
+		banned := nettest.ListenUDP(t, w.b, w.address("B:9001"))
+		volley := func() {
+			const each = 64
+			for range each {
+				for _, from := range []*net.UDPConn{banned, allowed} {
+					_, err := from.WriteToUDPAddrPort(nil, w.address("A:7001"))
+					check(t, err)
+				}
+			}
+			for range each {
+				if _, from := nettest.Read(t, e); from != w.address("B:9000") {
+					t.Fatalf("a datagram came from %v: %+v", from, e.Info())
+				}
+			}
+		}
+		nettest.Until(t, "a volley that the kernel does not count", func() bool {
+			for range 10 {
+				volley()
+			}
+			before := nettest.Counters(t, w.a).InDatagrams
+			volley()
+			return nettest.Counters(t, w.a).InDatagrams == before
+		})
+	})
 }
