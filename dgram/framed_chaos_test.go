@@ -1,7 +1,9 @@
 package dgram_test
 
 import (
+	"errors"
 	"math/rand/v2"
+	"runtime/metrics"
 	"sync"
 	"testing"
 	"time"
@@ -60,6 +62,27 @@ func TestFramedEndsInTheMidstOfAllCalls(t *testing.T) {
 			both.Go(func() { l.meddleAndEnd(b, 100+round, endings[round/3]) })
 			both.Wait()
 		}
+	})
+}
+
+// A timer that sets itself again shows in no list of goroutines, but starts one each time.
+func TestFramedLeavesNoTimerRunning(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
+	a, b := l.meet()
+	l.send(a, "last", 0)
+	_, err := b.Recv(func(dgram.Message) { l.ok(b.Abort()) })
+	l.ok(errors.Join(err, a.Abort()))
+	time.Sleep(1500 * time.Millisecond) // the loan's return has asked for a trim by then
+	started := func() uint64 {
+		sample := []metrics.Sample{{Name: "/sched/goroutines-created:goroutines"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
+	}
+	nettest.Until(t, "a pause in which no goroutine starts", func() bool {
+		before := started()
+		time.Sleep(100 * time.Millisecond)
+		return started() == before
 	})
 }
 

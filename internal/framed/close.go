@@ -85,17 +85,13 @@ func (c *Conn) release(abort bool) (err error) {
 	c.gone.Notify()
 	c.sync()
 	told := c.s.Leave(abort)
+	c.awaitReceivers()
 	c.unlock()
 	if told {
 		err = closeAfterNotices(c.inner, abort)
 	} else {
 		err = c.inner.Abort()
 	}
-	c.mu.Lock()
-	for c.pump.running {
-		c.pump.ended.Wait()
-	}
-	c.mu.Unlock()
 	c.lock()
 	if c.pump.timer != nil {
 		c.pump.timer.Stop()
@@ -107,6 +103,17 @@ func (c *Conn) release(abort bool) (err error) {
 	c.readBy.Stop()
 	c.writeBy.Stop()
 	return captureError(err)
+}
+
+// awaitReceivers waits until nobody receives from inner. With a batch on loan, inner
+// would keep its interface past its Close.
+func (c *Conn) awaitReceivers() {
+	if c.turn.holder == thePump {
+		_ = c.inner.SetReadDeadline(longAgo) // inner is open
+	}
+	for c.sync(); c.pump.running || c.turn.holder == aReader; {
+		c.progress.Wait()
+	}
 }
 
 // closeAfterNotices lets the last packets leave. With abort it does not wait for the

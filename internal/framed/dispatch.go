@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
 	"runtime"
 	"time"
 
@@ -26,7 +27,7 @@ func (l *Listener) dispatch() {
 			// The readers that have been woken wait for this thread, on which Receive
 			// would now spin.
 			runtime.Gosched()
-		case errors.Is(err, net.ErrClosed):
+		case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, net.ErrClosed): // see letGo
 			return
 		default:
 			time.Sleep(readerPause) // it may pass, as a lack of descriptors does

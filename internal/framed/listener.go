@@ -136,9 +136,10 @@ func (l *Listener) letGo(abort bool) error {
 	if !last {
 		return nil
 	}
-	err := closeAfterNotices(l.inner, abort)
+	// With a batch on loan, inner would keep its interface past its Close.
+	_ = l.inner.SetReadDeadline(longAgo) // inner is open
 	<-l.done
-	return err
+	return closeAfterNotices(l.inner, abort)
 }
 
 // Stats counts the packets of all peers together.

@@ -1,7 +1,6 @@
 package framed
 
 import (
-	"sync"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/layer"
@@ -17,7 +16,6 @@ const readerPause = 5 * time.Millisecond
 type pump struct {
 	timer    *time.Timer // nil on an accepted Conn, which has no pump
 	running  bool        // it has a goroutine
-	ended    sync.Cond   // running has become false
 	watching bool        // the timer runs
 	alerted  bool        // inner is going to say when it has something
 
@@ -28,7 +26,6 @@ type pump struct {
 func (c *Conn) startPump() {
 	p, heed := &c.pump, c.heedAlert
 	p.timer = stoppedTimer(c.checkReaders)
-	p.ended.L = &c.mu
 	p.run = c.runPump
 	p.alert = func() { go heed() }
 	c.wakePump()
@@ -65,7 +62,6 @@ func (c *Conn) runPump() {
 		c.watchReaders()
 	}
 	c.pump.running = false
-	c.pump.ended.Broadcast()
 }
 
 // heedAlert leaves what has come to a reader, if there has been one of late.

@@ -17,6 +17,9 @@ const pullBatch = 64
 // tryPulls bounds the batches without a message that one TryReceive takes.
 const tryPulls = 4
 
+// longAgo is a deadline that wakes whoever receives.
+var longAgo = time.Unix(1, 0)
+
 type holder uint8
 
 const (
@@ -145,7 +148,7 @@ func (c *Conn) wakeReaders() {
 	}
 	if done && c.turn.holder == aReader && !c.turn.interrupted {
 		c.turn.interrupted = true
-		_ = c.inner.SetReadDeadline(time.Unix(1, 0)) // fails only once closed, which wakes it too
+		_ = c.inner.SetReadDeadline(longAgo) // fails only once closed, which wakes it too
 	}
 }
 

@@ -27,8 +27,8 @@ func (c *Conn) unlock() {
 func (c *Conn) sync() {
 	c.reports.deliver(c.s)
 	// A timer that comes too soon sets itself again, which is cheaper than moving
-	// it for every message.
-	if at := c.s.Deadline(); at < c.timerAt {
+	// it for every message. After the release no tick would move the deadline on.
+	if at := c.s.Deadline(); at < c.timerAt && !c.released {
 		c.timerAt = at
 		c.timer.Reset(at - c.now())
 	}

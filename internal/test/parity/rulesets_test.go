@@ -208,6 +208,8 @@ var changes = map[string]setup{
 	"NAT comes later": {
 		role: client, then: `chain nat postrouting 100 accept 'udp sport 7001 masquerade to :7777'`,
 		after: outcome{way: kernel, shows: "SrcPort=7777"},
+		// An answer still on its way would make an entry without NAT, for a socket too.
+		awaited: "firewall",
 	},
 	"set element expires": {
 		host: `nft 'table inet t { set open { type inet_service; flags timeout; elements = { 7001 }; }; }'; chain filter input 0 drop 'udp dport @open accept'`,

@@ -25,6 +25,8 @@ type setup struct {
 	then        string
 	unannounced bool
 	after       outcome
+	// awaited is a part of Info's Reason that the flow pauses for after the change.
+	awaited string
 	// undo follows then, and brings back want.
 	undo string
 }
@@ -90,6 +92,9 @@ func (s setup) change(socket, fast *talk, script string, after outcome) {
 	// Reading tc's settings waits for the RTNL lock, which other tests can hold for seconds.
 	if e := fast.app.(*dgram.Endpoint); strings.HasPrefix(script, "tc ") && after != (outcome{}) {
 		nettest.Until(fast.t, "the endpoint to hear of tc", func() bool { return e.Info().Path == dgram.PathKernel })
+	}
+	if e := fast.app.(*dgram.Endpoint); s.awaited != "" {
+		nettest.Until(fast.t, "the endpoint to hear of it", func() bool { return strings.Contains(e.Info().Reason, s.awaited) })
 	}
 	fast.follows(want, after.reach, within)
 	fast.matches(want, after)
