@@ -71,9 +71,13 @@ func TestFramedLeavesNoTimerRunning(t *testing.T) {
 	l := newFramedLab(t, p.A, p.B, dgram.PathKernel, dgram.PathKernel)
 	a, b := l.meet()
 	l.send(a, "last", 0)
-	_, err := b.Recv(func(dgram.Message) { l.ok(b.Abort()) })
+	const settle = 1500 * time.Millisecond // by which an idle session has trimmed its memory
+	_, err := b.Recv(func(dgram.Message) {
+		time.Sleep(settle)
+		l.ok(b.Abort())
+	})
 	l.ok(errors.Join(err, a.Abort()))
-	time.Sleep(1500 * time.Millisecond) // the loan's return has asked for a trim by then
+	time.Sleep(settle) // the loan's return has asked for another trim
 	started := func() uint64 {
 		sample := []metrics.Sample{{Name: "/sched/goroutines-created:goroutines"}}
 		metrics.Read(sample)
