@@ -46,7 +46,7 @@ func (c *Conn) open(ctx context.Context) (err error) {
 		return err
 	}
 	c.routes = c.socket.Routes()
-	c.Init(o, &c.supervisor, c.socket, &c.routes)
+	c.Init(o, &c.supervisor, c.socket, c.socket.Reader, &c.routes)
 	if err := c.start(ctx); err != nil {
 		_ = c.Abort() // it has no error the first time
 		return err

@@ -80,7 +80,7 @@ func (s *Socket) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.Reader = s.NewReader(s.Where().Local.Addr())
+	s.Reader = s.OwnReader(s.Where().Local.Addr())
 	if err := s.openGroups(); err != nil {
 		return err
 	}

@@ -11,19 +11,18 @@ import (
 
 // Conn is a layer.Layer but for Info, which its Owner adds.
 type Conn struct {
-	sender
 	receiver
-	icmp     icmpErrors
+	sender
 	owner    Owner
 	closing  atomic.Bool
 	released sync.Once
 }
 
-// Init precedes every other use. The socket must give its ICMP errors to c.
-func (c *Conn) Init(o *layer.Options, owner Owner, socket Socket, router Router) {
+// Init precedes every other use. The socket must give its ICMP errors to c, and feed reads it.
+func (c *Conn) Init(o *layer.Options, owner Owner, socket Socket, feed Feed, router Router) {
 	c.owner = owner
-	c.sender.init(o, socket, router, &c.icmp)
-	c.receiver.init(o.Spin, socket, &c.sender)
+	c.sender.init(o, socket, router, &c.receiver.icmp)
+	c.receiver.init(o.Spin, feed, &c.sender)
 }
 
 var errNotFramed = advice.Add(syscall.EINVAL, "Commit needs Config.Framed at both ends")
@@ -37,7 +36,7 @@ func (c *Conn) Stats() layer.Stats {
 	s := layer.Stats{
 		Accepted: out.Accepted, Transmitted: out.Transmitted, Failed: out.Failed, Unconfirmed: out.Unconfirmed,
 		KernelSent: out.KernelSent, Kicks: out.Kicks,
-		Dropped: c.Unread() + c.socket.Dropped(), ICMPErrors: c.icmp.count.Load(), Overruns: c.cq.Overruns(),
+		Dropped: c.Unread() + c.socket.Dropped(), ICMPErrors: c.receiver.icmp.count.Load(), Overruns: c.cq.Overruns(),
 	}
 	s.Received, s.KernelReceived = c.Received()
 	return s

@@ -30,20 +30,20 @@ func (i *icmpErrors) take() error {
 // ICMP takes an error about a datagram to peer. One that is not hard may pass by itself,
 // and so fails no call. The Socket calls it, with or without the queue's lock.
 func (c *Conn) ICMP(peer netip.AddrPort, errno syscall.Errno, hard bool) {
-	c.icmp.count.Add(1)
+	c.receiver.icmp.count.Add(1)
 	err := error(errno)
 	if !hard && c.opts.Report != nil {
 		err = layer.PassingError{Err: errno}
 	}
 	c.complete(cq.Entry{Err: err, Peer: peer}, false, true)
 	if _, own := c.Addrs(); hard && packet.Bare(own) == packet.Bare(peer) {
-		c.icmp.pending.Store(uintptr(errno))
+		c.receiver.icmp.pending.Store(uintptr(errno))
 		c.Wake()
 	}
 }
 
 // TakeICMP returns, once, the error that a socket's Write would fail with now.
-func (c *Conn) TakeICMP() error { return c.icmp.take() }
+func (c *Conn) TakeICMP() error { return c.receiver.icmp.take() }
 
 // Interrupted reports whether TakeICMP would return an error.
-func (c *Conn) Interrupted() bool { return c.icmp.pending.Load() != 0 }
+func (c *Conn) Interrupted() bool { return c.receiver.icmp.pending.Load() != 0 }

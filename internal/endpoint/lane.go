@@ -41,7 +41,6 @@ type Sleeper interface {
 // Socket is the lane that holds the endpoint's addresses.
 type Socket interface {
 	batch.Socket
-	Feed
 	Waiter
 	// Alert is layer.Layer's.
 	Alert(fn func()) bool

@@ -21,25 +21,27 @@ const (
 	relaxTurns = 256
 )
 
-// receiver takes turns among an endpoint's sources.
+// receiver takes turns among an endpoint's sources. What every receive reads comes first
+// and together, as a quiet endpoint's memory is in no cache.
 type receiver struct {
-	sourceList
-	out       *sender
-	companion Source // the socket
-	spinTime  time.Duration
-
-	turn       atomic.Uint32
+	ready      atomic.Pointer[Source]  // one that may have read ahead
+	move       atomic.Pointer[Move]    // nil unless traffic is changing lanes
+	sleeper    atomic.Pointer[Sleeper] // nil while the socket does the waiting
+	spinTime   time.Duration
+	icmp       icmpErrors
+	isShut     atomic.Bool
+	hadToSleep atomic.Bool // the last await found nothing at its first look
 	socketBusy atomic.Bool // it had something at its last turn
-	socketIdle atomic.Bool // it is empty, and will alert us when it is not
-	account    spinAccount
-	ready      atomic.Pointer[Source] // one that may have read ahead
-	move       atomic.Pointer[Move]   // nil unless traffic is changing lanes
+	turn       atomic.Uint32
+	companion  Source // the socket
+	sourceList
+	readBy deadline.Deadline
 
-	sleeper atomic.Pointer[Sleeper] // nil while the socket does the waiting
-	sleep   sleepState
-	readBy  deadline.Deadline
-	isShut  atomic.Bool
-	atEnd   atomic.Bool // io.EOF follows the last datagram
+	out        *sender
+	socketIdle atomic.Bool // it is empty, and will alert us when it is not
+	atEnd      atomic.Bool // io.EOF follows the last datagram
+	account    spinAccount
+	sleep      sleepState
 }
 
 // request is the arguments of Feed.Read.
@@ -52,7 +54,6 @@ type request struct {
 // Whatever ends the first one's wait, the next looks for itself before it waits.
 type sleepState struct {
 	asleep atomic.Int32
-	needed atomic.Bool // the last wait had nothing at its first look
 	mu     sync.Mutex
 	look   func() bool // receiver.look, bound once
 	in     *Sleeper    // what it waits in
@@ -64,7 +65,7 @@ type sleepState struct {
 
 var noSources = new([]*Source)
 
-func (r *receiver) init(spin time.Duration, socket Socket, out *sender) {
+func (r *receiver) init(spin time.Duration, socket Feed, out *sender) {
 	r.out, r.spinTime = out, spin
 	r.readBy.OnPass, r.sleep.look = r.Wake, r.look
 	r.polled.Store(noSources)
@@ -103,7 +104,7 @@ func (r *receiver) receive(want request) (*Source, error) {
 	if err := r.trouble(); err != nil {
 		return nil, err
 	}
-	if r.sleeper.Load() == nil && r.spinTime <= 0 && !r.out.q.Pending() {
+	if r.sleeper.Load() == nil && r.spinTime <= 0 {
 		return r.receiveQuietly(want)
 	}
 	turn := r.nextTurn()
@@ -126,10 +127,11 @@ func (r *receiver) receive(want request) (*Source, error) {
 // receiveQuietly is a socket's receive. await has to look before it sleeps, so a look
 // ahead of it costs a system call unless it finds something. The last receive foretells that.
 func (r *receiver) receiveQuietly(want request) (*Source, error) {
-	if !r.sleep.needed.Load() {
+	if !r.hadToSleep.Load() || r.out.q.Pending() {
 		if s := r.pollAll(want, false); s != nil {
 			return s, nil
 		}
+		r.out.Flush()
 	}
 	return r.await(want)
 }
@@ -146,7 +148,7 @@ func (r *receiver) nextTurn() uint32 {
 
 // interrupted reports whether trouble would return something.
 func (r *receiver) interrupted() bool {
-	return r.isShut.Load() || r.readBy.Passed() || r.out.icmp.pending.Load() != 0
+	return r.isShut.Load() || r.readBy.Passed() || r.icmp.pending.Load() != 0
 }
 
 // trouble returns why a receive should end now.
@@ -155,7 +157,7 @@ func (r *receiver) trouble() error {
 	case r.isShut.Load():
 		return net.ErrClosed
 	case !r.readBy.Passed():
-		return r.out.icmp.take()
+		return r.icmp.take()
 	case r.atEnd.Load() && len(*r.polled.Load()) == 0:
 		return io.EOF
 	}

@@ -40,7 +40,7 @@ func (r *receiver) await(want request) (*Source, error) {
 			}
 		}
 	}
-	s.needed.Store(s.looks > 1)
+	r.hadToSleep.Store(s.looks > 1)
 	found, err := s.found, s.err
 	s.want, s.found = request{}, nil
 	s.err = nil

@@ -50,7 +50,7 @@ func Open(o layer.Options, why error) (layer.Base, error) {
 	}
 	c := &Conn{why: why, done: make(chan struct{})}
 	c.lane = lane{socket: s, writer: writer{s: s, c: c}}
-	c.Init(&o, owner{c}, &c.lane, s)
+	c.Init(&o, owner{c}, &c.lane, &c.lane, s)
 	c.RouteWrites(true)
 	c.lane.reader.start(s, c.icmpError)
 	if o.Peer.IsValid() {

@@ -88,6 +88,12 @@ type Arrival struct {
 // NewReader returns a reader of the socket, which is bound to that address.
 func (s *Socket) NewReader(bound netip.Addr) *Reader { return &Reader{socket: s, Bound: bound} }
 
+// OwnReader is NewReader for the one that lasts as long as the socket. It is called once.
+func (s *Socket) OwnReader(bound netip.Addr) *Reader {
+	s.reader.socket, s.reader.Bound = s, bound
+	return &s.reader
+}
+
 // buffered reports whether Read has datagrams left from its last recvmmsg. Polling
 // the socket does not show those.
 func (r *Reader) buffered() bool { return r.next < r.got || len(r.current[0].Data) > 0 }

@@ -43,16 +43,17 @@ type Options struct {
 // Socket is safe for concurrent use, except for the methods of batch.Socket and Connect.
 // Those have one user at a time.
 type Socket struct {
+	mu      sync.RWMutex // keeps fd open and the same
+	fd      int          // -1 once closed
+	merging atomic.Bool  // UDP_GRO may be on
+	reader  Reader       // beside what it needs, which saves a quiet read a cache miss
+
 	user     User
 	v4, v6   bool // the families that it carries
 	wildcard bool
 
-	mu sync.RWMutex // keeps fd open and the same
-	fd int          // -1 once closed
-
 	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
 	busy       atomic.Bool
-	merging    atomic.Bool   // UDP_GRO may be on
 	batched    atomic.Bool   // it has been read through buffers, which can split what is merged
 	left       atomic.Bool   // the error queue is a successor's
 	tos        atomic.Uint32 // as set
