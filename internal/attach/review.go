@@ -83,7 +83,11 @@ func (s *supervisor) judge(sl *slot) verdict {
 func (s *supervisor) nextRetry() (at time.Time) {
 	for _, sl := range s.slots {
 		if sl.failure != nil || sl.held != nil && sl.held.troubled() {
-			at = earlier(at, s.judge(sl).retryAt)
+			v := s.judge(sl)
+			if v.state == attaching { // the pause has run out since the last review
+				v.retryAt = sl.retryAt
+			}
+			at = earlier(at, v.retryAt)
 		}
 		if sl.held != nil {
 			at = earlier(at, sl.retryAt)
