@@ -128,11 +128,18 @@ func (r *Reader) readInto(p []byte) (ms []packet.Message, ok bool) {
 			return nil, false
 		}
 		size := uint32(len(name))
+		to := &name
+		if s.onePeer.Load() && r.current[0].Peer.IsValid() {
+			to = nil // the last one's will do, and asking is a tenth of the call's time
+		}
 		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)),
-			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(&name)), uintptr(unsafe.Pointer(&size)))
+			unix.MSG_DONTWAIT, uintptr(unsafe.Pointer(to)), uintptr(unsafe.Pointer(&size)))
 		s.mu.RUnlock()
 		if errno == 0 {
-			r.current[0].Data, r.current[0].Peer = p[:n], name.addr(s.user)
+			r.current[0].Data = p[:n]
+			if to != nil {
+				r.current[0].Peer = name.addr(s.user)
+			}
 			r.tally.add(s, 1)
 			return r.current[:], true
 		}

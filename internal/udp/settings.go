@@ -92,7 +92,8 @@ func (s *Socket) noteHopLimits(old4, old6 uint8) {
 func (s *Socket) Lend(fn func(fd uintptr)) error {
 	return s.Control(func(fd int) error {
 		v4, v6 := s.hopLimits()
-		s.merging.Store(true) // as fn may turn it on
+		s.merging.Store(true)  // as fn may turn it on
+		s.onePeer.Store(false) // or connect anew
 		defer func() {
 			s.state.Lock()
 			defer s.state.Unlock()

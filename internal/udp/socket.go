@@ -46,6 +46,7 @@ type Socket struct {
 	mu      sync.RWMutex // keeps fd open and the same
 	fd      int          // -1 once closed
 	merging atomic.Bool  // UDP_GRO may be on
+	onePeer atomic.Bool  // it got its port by connecting, and its peer needs no zone
 	reader  Reader       // beside what it needs, which saves a quiet read a cache miss
 
 	user     User
@@ -84,6 +85,7 @@ func Open(o Options, u User) (*Socket, error) {
 		return nil, os.NewSyscallError("socket", err)
 	}
 	connectBinds := o.Connects && s.wildcard && o.Local.Port() == 0
+	s.onePeer.Store(connectBinds)
 	if err = s.configure(o, true); err == nil && !connectBinds {
 		err = explainBind(unix.Bind(s.fd, s.sockaddr(o.Local, o.Scope)), o.Local)
 	}
@@ -169,6 +171,9 @@ func (s *Socket) Carries(addr netip.Addr) bool { return s.v4 && addr.Is4() || s.
 // Connect fixes the peer. For a socket on a wildcard, the kernel then chooses the
 // local address too.
 func (s *Socket) Connect(peer netip.AddrPort, scope int) error {
+	if scope != 0 || s.peer.IsValid() {
+		s.onePeer.Store(false)
+	}
 	return s.Control(func(fd int) error {
 		if err := unix.Connect(fd, s.sockaddr(peer, scope)); err != nil {
 			return os.NewSyscallError("connect", err)
