@@ -207,8 +207,10 @@ func (r *receiver) SocketReadable() {
 }
 
 func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
-	if err := r.trouble(); err != nil {
-		return nil, err
+	if r.interrupted() {
+		if err := r.trouble(); err != nil {
+			return nil, err
+		}
 	}
 	// Beside rings, the socket is read only when it may have something.
 	atEnd, rings := r.atEnd.Load(), len(*r.polled.Load()) > 0
@@ -225,7 +227,7 @@ func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
 	if atEnd {
 		return nil, io.EOF
 	}
-	return nil, r.trouble() // reading the socket can bring an ICMP error to light
+	return nil, r.icmp.take() // which reading the socket can bring to light
 }
 
 func (r *receiver) Alert(fn func()) bool {
