@@ -215,12 +215,13 @@ func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
 	// Beside rings, the socket is read only when it may have something.
 	atEnd, rings := r.atEnd.Load(), len(*r.polled.Load()) > 0
 	socketDue := !r.socketIdle.Load() && !r.socketBusy.Load()
-	s := r.poll(request{limit: min(limit, MaxLoan)}, r.nextTurn(), socketDue)
+	s := r.poll(request{limit: min(limit, MaxLoan)}, r.turn.Load(), socketDue)
 	if rings && !atEnd && !r.socketBusy.Load() && !r.socketIdle.Swap(true) &&
 		!r.out.socket.Alert(func() { r.socketIdle.Store(false) }) {
 		r.socketIdle.Store(false)
 	}
 	if s != nil {
+		r.nextTurn()
 		return s, nil
 	}
 	r.out.Flush()
