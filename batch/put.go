@@ -14,7 +14,7 @@ func (q *Queue) Put(path *connect.Path, p []byte, o Options) (uint64, error) {
 	if !q.chosen(path, len(p)) || o.Confirm || l.tail == l.limit || len(p)+path.HeaderLen() > l.FrameSize {
 		return q.putSlowly(path, p, o)
 	}
-	if q.runs.allowed && q.runs.completes(len(p), o.More) {
+	if q.runs.allowed && !o.has(NoRun) && q.runs.completes(len(p), o.More) {
 		return q.putRun(path, p, o), nil
 	}
 	i := int(l.tail) & (len(l.slots) - 1)
@@ -60,7 +60,7 @@ func (q *Queue) putSlowly(path *connect.Path, p []byte, o Options) (uint64, erro
 }
 
 func (q *Queue) putOnRing(path *connect.Path, p []byte, o Options) uint64 {
-	if o.has(Exact) {
+	if o.has(Exact | NoRun) {
 		q.runs.size, q.runs.length = len(p), 0 // the next run begins after it
 	} else if q.runs.allowed && q.runs.completes(len(p), o.More) {
 		return q.putRun(path, p, o)

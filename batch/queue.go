@@ -31,6 +31,9 @@ type Config struct {
 	// Report gets each failure, and each success that was asked for, with the
 	// lock held. It may be nil.
 	Report func(Outcome)
+	// Held is called, with the lock held, when a datagram begins to wait for a flush.
+	// It may be nil.
+	Held func()
 	// MaxDelay is the longest that a queued datagram waits for a flush.
 	// Negative means for ever.
 	MaxDelay time.Duration
@@ -57,6 +60,8 @@ const (
 	Now
 	// NoWait takes the socket rather than wait for a ring that is being reopened.
 	NoWait
+	// NoRun keeps the datagram on the ring where it would complete a GSO run.
+	NoRun
 )
 
 func (o Options) has(m Manner) bool { return o.Manner&m != 0 }
@@ -115,6 +120,22 @@ func (q *Queue) Pending() bool { return q.pending.Load() }
 
 // Stats returns the counters.
 func (q *Queue) Stats() Stats { return q.stats }
+
+// Oldest returns the lowest seq that has no outcome, which may be the next datagram's.
+func (q *Queue) Oldest() uint64 {
+	seq := q.stats.Accepted + 1
+	for _, l := range q.rings {
+		if l.busy() {
+			seq = min(seq, l.at(l.settled).seq)
+		}
+	}
+	if l := &q.socket; l.posted() > 0 {
+		for _, t := range l.tags[l.next:] { // a run that was recalled can be out of turn
+			seq = min(seq, t.seq)
+		}
+	}
+	return seq
+}
 
 // LastError returns the cause of the latest outcome that was no success.
 func (q *Queue) LastError() error { return q.lastErr }
@@ -215,6 +236,9 @@ func (q *Queue) accepted(flush bool) uint64 {
 	// for every batch would cost more than the early flush.
 	if !q.delay.armed && q.cfg.MaxDelay >= 0 {
 		q.delay.arm(q, q.cfg.MaxDelay)
+	}
+	if !q.timed && q.cfg.Held != nil {
+		q.cfg.Held()
 	}
 	q.timed = true
 	return q.stats.Accepted

@@ -46,6 +46,10 @@ type Config struct {
 	// BusyPoll makes a receiver that waits amid a stream run the driver's poll loop
 	// itself, which takes that work off the other cores.
 	BusyPoll bool
+	// Coalesce lets Write and its kin queue, as with More, while further datagrams are
+	// ready to be read. A server's replies then leave in batches, and a lone one at once.
+	// A queued write's failure is a Completion, and no error of the call.
+	Coalesce bool
 	// MaxDelay is the longest wait of a More datagram. 0 means 1 ms, negative
 	// means until flushed.
 	MaxDelay time.Duration
@@ -161,6 +165,8 @@ func (c Config) checkModes() error {
 		return invalid("Config.KeepAlive needs Config.Framed at both ends: a plain UDP peer answers nothing")
 	case c.ConfirmTimeout > 0 && !c.Framed:
 		return invalid("Config.ConfirmTimeout needs Config.Framed at both ends: a plain UDP peer confirms nothing")
+	case c.Coalesce && c.Framed:
+		return invalid("Config.Coalesce is for plain endpoints: on a framed one, Send with More")
 	case c.Pack && !c.Framed:
 		return invalid("Config.Pack needs Config.Framed at both ends: plain UDP has no message boundaries inside a packet")
 	}

@@ -95,6 +95,6 @@ func (c Config) options(network string, local, peer netip.AddrPort) layer.Option
 		Completions: cmp.Or(c.Completions, defaultCompletions), MaxDelay: c.MaxDelay, Spin: c.Spin,
 		Mark: c.Mark, TOS: c.TOS, TTL: c.TTL, DontFragment: c.DontFragment,
 		Obey: c.Firewall == FirewallObey, BusyPoll: c.BusyPoll, ReusePort: c.ReusePort,
-		SoleMember: c.SoleMember, Timestamps: c.Timestamps, Pin: c.Pin,
+		SoleMember: c.SoleMember, Timestamps: c.Timestamps, Pin: c.Pin, Coalesce: c.Coalesce,
 	}
 }

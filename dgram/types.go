@@ -122,6 +122,8 @@ type Completion struct {
 	Peer netip.AddrPort
 	// Missed is, with ErrOverrun, the number of completions that did not fit.
 	Missed uint64
+	// Context is that of a Datagram, and 0 for every other send.
+	Context uint64
 }
 
 // Info says how an endpoint runs at this moment.

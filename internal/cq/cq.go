@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -22,10 +23,11 @@ var (
 
 // Entry is one completion.
 type Entry struct {
-	Seq    uint64
-	Err    error
-	Peer   netip.AddrPort
-	Missed uint64 // with ErrOverrun: how many entries did not fit
+	Seq     uint64
+	Err     error
+	Peer    netip.AddrPort
+	Missed  uint64 // with ErrOverrun: how many entries did not fit
+	Context uint64
 }
 
 type slot struct {
@@ -37,6 +39,8 @@ type slot struct {
 // size failures, so that unread failures never refuse a send.
 // It is safe for concurrent use.
 type Queue struct {
+	watcher atomic.Pointer[func()]
+
 	mu       sync.Mutex
 	size     int
 	slots    []slot // a ring, grown on demand
@@ -107,6 +111,7 @@ func (q *Queue) add(s slot) {
 	q.n++
 	if q.n == 1 {
 		q.signal()
+		q.Stir()
 	}
 }
 

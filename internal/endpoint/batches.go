@@ -21,11 +21,7 @@ func (s *sender) SendBatch(ps [][]byte, flags layer.Flags) (n int, last uint64, 
 				continue
 			}
 		}
-		f := flags
-		if n < len(ps)-1 {
-			f |= layer.More
-		}
-		seq, err := s.send(ps[n], &toPeer, f)
+		seq, err := s.send(ps[n], &toPeer, flags.Of(n, len(ps)))
 		if err != nil {
 			return n, last, err
 		}

@@ -23,6 +23,9 @@ func (c *Conn) Init(o *layer.Options, owner Owner, socket Socket, feed Feed, rou
 	c.owner = owner
 	c.sender.init(o, socket, router, &c.receiver.icmp)
 	c.receiver.init(o.Spin, feed, &c.sender)
+	if o.Coalesce {
+		c.ahead = &c.ready
+	}
 }
 
 var errNotFramed = advice.Add(syscall.EINVAL, "Commit needs Config.Framed at both ends")

@@ -33,7 +33,7 @@ func (r *receiver) giveWay(s *Source, keep bool) {
 
 // Salvage has what a kernel socket's feed holds read later, by the endpoint's receivers.
 func (r *receiver) Salvage(feed Feed) {
-	if rest := r.copyUnread(&Source{kernel: true, feed: feed}); rest != nil {
+	if rest := r.copyUnread(&Source{in: r, kernel: true, feed: feed}); rest != nil {
 		r.replace(nil, rest)
 		r.Wake()
 	}

@@ -40,6 +40,7 @@ type receiver struct {
 	out        *sender
 	socketIdle atomic.Bool // it is empty, and will alert us when it is not
 	atEnd      atomic.Bool // io.EOF follows the last datagram
+	watching   atomic.Bool // a goroutine waits for Readable
 	account    spinAccount
 	sleep      sleepState
 }

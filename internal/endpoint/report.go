@@ -18,7 +18,7 @@ func (s *sender) report(o batch.Outcome) {
 			s.onFailure(o.Err)
 		}
 	}
-	s.complete(cq.Entry{Seq: o.Seq, Err: o.Err, Peer: o.Peer}, o.Asked, o.Kernel)
+	s.complete(cq.Entry{Seq: o.Seq, Err: o.Err, Peer: o.Peer, Context: s.contexts.Of(o.Seq)}, o.Asked, o.Kernel)
 }
 
 // WatchFailures has fn called, with the send lock held, for each datagram that fails

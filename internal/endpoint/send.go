@@ -13,9 +13,22 @@ import (
 )
 
 // usual are the flags that a shortcut takes.
-const usual = layer.More | layer.DontWait | layer.AsSocket
+const usual = layer.More | layer.DontWait | layer.AsSocket | coalesced
+
+// coalesced marks a write to which coalesce has given More.
+const coalesced layer.Flags = 1 << 61
+
+// coalesce lets a write wait while datagrams that were read ahead do: each is about to
+// be read, and answered. The write after the last of them flushes, as does a read that waits.
+func (s *sender) coalesce(flags layer.Flags) layer.Flags {
+	if s.ahead != nil && flags&layer.AsSocket != 0 && s.ahead.Load() != nil {
+		return flags | layer.More | coalesced
+	}
+	return flags
+}
 
 func (s *sender) Send(p []byte, flags layer.Flags) (seq uint64, err error) {
+	flags = s.coalesce(flags)
 	s.q.Lock()
 	if len(p) < s.shortcut.send && flags&^usual == 0 && !s.writeBy.Passed() && s.path.Current() &&
 		(flags&layer.AsSocket == 0 || s.icmp.pending.Load() == 0) {
@@ -29,7 +42,12 @@ func (s *sender) Send(p []byte, flags layer.Flags) (seq uint64, err error) {
 }
 
 func (s *sender) SendTo(p []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
-	return s.Reply(p, to.Peer, flags, to.Local, to.ECN)
+	if to.Context == 0 {
+		return s.Reply(p, to.Peer, flags, to.Local, to.ECN)
+	}
+	s.q.Lock()
+	defer s.q.Unlock()
+	return s.send(p, &to, flags)
 }
 
 // Replier gives out the sender itself, as a call through Conn would copy the arguments again.
@@ -37,6 +55,7 @@ func (s *sender) Replier() layer.Replier { return s }
 
 // Reply implements layer.Replier. Without a peer, no ICMP error is ever pending.
 func (s *sender) Reply(p []byte, peer netip.AddrPort, flags layer.Flags, local netip.Addr, ecn uint8) (seq uint64, err error) {
+	flags = s.coalesce(flags)
 	s.q.Lock()
 	if len(p) < s.shortcut.reply && flags&^usual == 0 && !s.writeBy.Passed() && peer.Port() != 0 &&
 		(s.path.Current() && s.path.Aim(peer, local) || s.changePath(peer, local, len(p))) {
@@ -66,6 +85,9 @@ func options(flags layer.Flags, ecn uint8) batch.Options {
 	}
 	if flags&layer.DontWait != 0 {
 		o.Manner |= batch.NoWait
+	}
+	if flags&coalesced != 0 { // as a run, replies would cost the peer its rings
+		o.Manner |= batch.NoRun
 	}
 	return o
 }
@@ -98,7 +120,10 @@ func (s *sender) send(p []byte, to *layer.Dest, flags layer.Flags) (seq uint64, 
 			err = cq.ErrFull
 			break
 		}
-		if seq, err = s.accept(p, to, flags); seq != 0 {
+		s.noteContext(to.Context)
+		seq, err = s.accept(p, to, flags)
+		s.keepContext(to.Context, seq)
+		if seq != 0 {
 			return seq, nil
 		}
 		if reserve {

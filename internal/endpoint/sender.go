@@ -24,6 +24,7 @@ type sender struct {
 	socket   Socket
 	cq       *cq.Queue
 	icmp     *icmpErrors
+	ahead    *atomic.Pointer[Source] // with Coalesce the receiver's ready, else nil
 	writeBy  deadline.Deadline
 	watching atomic.Bool // somebody reads completions, so ICMP errors must not wait for a call
 
@@ -34,6 +35,7 @@ type sender struct {
 	lastPeer    netip.AddrPort
 	path        *connect.Path // as last looked up
 	shortcut    shortcut
+	contexts    cq.Contexts
 	segments    [][]byte    // SendSegments' scratch
 	refusal     error       // why sends fail for good
 	lastFailure error       // as it was reported
@@ -52,7 +54,7 @@ func (s *sender) init(o *layer.Options, socket Socket, router Router, icmp *icmp
 	s.opts, s.socket = o, socket
 	s.router, s.icmp = router, icmp
 	s.cq = cq.New(o.Completions)
-	s.q = batch.New(batch.Config{Socket: socket, Report: s.report, MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay)})
+	s.q = batch.New(batch.Config{Socket: socket, Report: s.report, Held: s.cq.Stir, MaxDelay: cmp.Or(o.MaxDelay, defaultMaxDelay)})
 	s.withdraw = func(link int) { s.q.Withdraw(link, errLinkDown) }
 	_, s.peer = socket.Addrs() // of an adopted socket
 }

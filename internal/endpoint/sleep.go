@@ -35,7 +35,7 @@ func (r *receiver) await(want request) (*Source, error) {
 	for s.found == nil && s.err == nil {
 		s.in = r.sleeper.Load()
 		if err := r.waiter(s.in).Wait(s.look); err != nil && s.in == r.sleeper.Load() {
-			if s.err = r.trouble(); s.err == nil {
+			if s.err = r.troubleFor(want); s.err == nil {
 				s.err = err
 			}
 		}
@@ -53,7 +53,7 @@ func (r *receiver) await(want request) (*Source, error) {
 func (r *receiver) look() bool {
 	s := &r.sleep
 	s.looks++
-	if s.err = r.trouble(); s.err != nil {
+	if s.err = r.troubleFor(s.want); s.err != nil {
 		return true
 	}
 	atEnd := r.atEnd.Load() // first, as all that was left unread is listed by then

@@ -67,7 +67,14 @@ func (s *Source) take(want request, sleeper bool) bool {
 }
 
 func (s *Source) read(want request) bool {
-	s.batch, s.to = s.feed.Read(want.limit, want.into), 0
+	if want.limit == 0 {
+		if feed, ok := s.feed.(Peeker); ok {
+			if some, known := feed.Peek(); known {
+				return some
+			}
+		}
+	}
+	s.batch, s.to = s.feed.Read(max(want.limit, 1), want.into), 0
 	s.in.account.noteBatch(len(s.batch))
 	return len(s.batch) > 0
 }
@@ -75,6 +82,9 @@ func (s *Source) read(want request) bool {
 // done gives the feed back its batch.
 func (s *Source) done() (more bool) {
 	s.batch, s.to = nil, 0
+	if s.in.ready.Load() == s {
+		s.in.ready.Store(nil)
+	}
 	return s.feed.Done()
 }
 

@@ -69,7 +69,7 @@ func (c *Conn) heedAlert() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pump.alerted = false
-	if c.turn.holder == nobody && (!c.pump.watching || c.s.Expecting()) {
+	if c.turn.holder == nobody && (!c.pump.watching || c.turn.watched || c.s.Expecting()) {
 		c.wakePump()
 	}
 }

@@ -36,6 +36,7 @@ type turn struct {
 	waiting     int  // how many readers wait for the holder to finish
 	interrupted bool // inner's read deadline is set, to wake aReader
 	used        bool // a reader has held it since the pump last checked
+	watched     bool // Readable has said no, and nothing has stirred the watcher since
 	polled      bool // since then, TryReceive has found it taken
 }
 
@@ -143,6 +144,10 @@ func (c *Conn) awaitRead() {
 
 func (c *Conn) wakeReaders() {
 	done := c.readDone()
+	if done && c.turn.watched {
+		c.turn.watched = false
+		c.completions.Stir()
+	}
 	if done || c.turn.holder == nobody {
 		c.readable.Broadcast()
 	}

@@ -101,7 +101,10 @@ func (c *Conn) send(p []byte, to *layer.Dest, flags layer.Flags) (uint64, error)
 			c.s.Flush()
 			return 0, os.ErrDeadlineExceeded
 		}
-		seq, err := c.s.Send(p, to.Local, to.ECN, flags)
+		seq, err := c.s.SendTo(p, to, flags)
+		if flags&layer.More != 0 {
+			c.completions.Stir() // a Poller flushes before it sleeps
+		}
 		if err == nil || flags&layer.DontWait != 0 || !errors.Is(err, cq.ErrAgain) {
 			return seq, err
 		}

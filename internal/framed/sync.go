@@ -33,7 +33,7 @@ func (c *Conn) sync() {
 		c.timer.Reset(at - c.now())
 	}
 	c.progress.Broadcast()
-	if c.turn.waiting > 0 || c.turn.holder == aReader {
+	if c.turn.waiting > 0 || c.turn.holder == aReader || c.turn.watched {
 		c.wakeReaders()
 	}
 }

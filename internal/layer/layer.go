@@ -36,6 +36,11 @@ type Layer interface {
 	// something. fn must not block. Alert reports false where waiting in Receive
 	// is the better way; fn may then be called all the same.
 	Alert(fn func()) bool
+	// Readable reports whether Receive would not wait. If it would, Readable flushes, and
+	// the completion queue's watcher is stirred once that may have changed.
+	Readable() bool
+	// Unwatched follows the leaving of that watcher.
+	Unwatched()
 	Completions() *cq.Queue
 	Commit(seq uint64) error
 	Connect(ctx context.Context, peer netip.AddrPort) error
@@ -100,6 +105,8 @@ type Dest struct {
 	Peer  netip.AddrPort
 	Local netip.Addr // the source; zero leaves it to the route
 	ECN   uint8
+	// Context comes back in the completion.
+	Context uint64
 }
 
 // Message converts to dgram.Message. Addresses are never IPv4-mapped.

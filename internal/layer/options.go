@@ -26,6 +26,7 @@ type Options struct {
 	Obey                                        bool
 	BusyPoll, ReusePort, SoleMember, Timestamps bool
 	Pin                                         string
+	Coalesce                                    bool
 
 	// Framed says that a layer above keeps state for each peer.
 	Framed bool

@@ -27,7 +27,7 @@ func ReplierOf(l Layer) Replier {
 type bySendTo struct{ Layer }
 
 func (l bySendTo) Reply(p []byte, peer netip.AddrPort, flags Flags, local netip.Addr, ecn uint8) (uint64, error) {
-	return l.SendTo(p, Dest{peer, local, ecn}, flags)
+	return l.SendTo(p, Dest{Peer: peer, Local: local, ECN: ecn}, flags)
 }
 
 // Reader spares a caller that copies one datagram the cost of a Loan.

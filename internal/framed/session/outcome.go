@@ -68,7 +68,7 @@ func (a *requests) sweep() {
 func (s *Session) complete(k *request, err error) {
 	k.done = true
 	s.requests.open--
-	s.cfg.Completions.Fulfil(cq.Entry{Seq: k.seq, Err: err, Peer: s.peer.Peer})
+	s.cfg.Completions.Fulfil(cq.Entry{Seq: k.seq, Err: err, Peer: s.peer.Peer, Context: s.contexts.Of(k.seq)})
 }
 
 // Transmitted takes the link's outcome for a packet. kernel says that the kernel
@@ -142,7 +142,7 @@ func (s *Session) settleFailed(first, end uint64, err error) {
 			s.complete(&asked[0], err)
 			asked = asked[1:]
 		} else {
-			s.cfg.Completions.Push(cq.Entry{Seq: seq, Err: err, Peer: s.peer.Peer})
+			s.cfg.Completions.Push(cq.Entry{Seq: seq, Err: err, Peer: s.peer.Peer, Context: s.contexts.Of(seq)})
 		}
 	}
 	s.requests.sweep()

@@ -86,6 +86,7 @@ type Session struct {
 	padding   padding
 	alive     liveness
 	trimming  trimming
+	contexts  cq.Contexts
 
 	in       inbox
 	seen     window
