@@ -146,6 +146,7 @@ var fields = map[string]func(o opening, field string){
 		}
 	},
 	"BusyPoll": ofTheRings(dgram.Config{BusyPoll: true}),
+	"Coalesce": func(o opening, _ string) { o.refuses(dgram.Config{Coalesce: true, Framed: true}, "Coalesce") },
 	"MaxDelay": func(o opening, _ string) {
 		e := o.open(dgram.Config{MaxDelay: -1})
 		_, err := e.SendTo(nil, o.peer, dgram.More)

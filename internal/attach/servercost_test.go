@@ -152,6 +152,31 @@ func BenchmarkCostEcho(b *testing.B) {
 	sentOnRing(b, s.Endpoint, b.N)
 }
 
+// The replies need copies, as what Recv lends is gone by the time of the Post.
+func BenchmarkCostEchoPost(b *testing.B) {
+	s, n := newServer(b, nettest.IPv4), 0
+	replies := make([]dgram.Datagram, 64)
+	for i := range replies {
+		replies[i].Parts = [][]byte{make([]byte, payloadSize)}
+	}
+	answer := func(m dgram.Message) {
+		d := &replies[n]
+		copy(d.Parts[0], m.Data)
+		d.Peer, d.Local = m.Peer, m.Local
+		n++
+	}
+	b.ResetTimer()
+	for left := b.N; left > 0; left -= n {
+		n = 0
+		s.recv(b, min(left, len(replies)), answer)
+		if _, _, err := s.Post(replies[:n], dgram.More); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.StopTimer()
+	sentOnRing(b, s.Endpoint, b.N)
+}
+
 func BenchmarkCostRecv6(b *testing.B) {
 	s, bytes := newServer(b, nettest.IPv6), 0
 	b.ResetTimer()
