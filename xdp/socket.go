@@ -21,6 +21,10 @@ type Socket struct {
 func (u *UMEM) OpenRX(size int) (*Socket, error) { return u.open(unix.XDP_RX_RING, size) }
 
 // OpenTX returns a socket with a TX ring, whose size is a power of two.
+//
+// In zero-copy mode, the first that is opened on a UMEM has to be as large as all that
+// will ever be open together, though it may be closed at once. The kernel sizes an
+// array by it, which drivers such as i40e and ice otherwise overrun.
 func (u *UMEM) OpenTX(size int) (*Socket, error) {
 	s, err := u.open(unix.XDP_TX_RING, size)
 	if err == nil {

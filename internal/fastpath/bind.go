@@ -111,6 +111,29 @@ func (d *device) bindQueues(ctx context.Context, queues []*queue, paired int) er
 		}
 		q.zeroCopy = zero
 	}
+	if err := sizeBatches(queues); err != nil {
+		d.closeQueues(queues, new(sync.WaitGroup))
+		return err
+	}
+	return nil
+}
+
+// sizeBatches opens and closes a TX socket with room for all frames of each zero-copy
+// queue. The kernel sizes the array in which a driver takes a batch by the queue's
+// first TX ring, and later fills it from all its rings without checking the length.
+func sizeBatches(queues []*queue) error {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	for _, q := range queues {
+		if !q.zeroCopy || len(q.done) == 0 {
+			continue
+		}
+		first, err := q.umem.OpenTX(powerOfTwo(len(q.done)))
+		if err != nil {
+			return err
+		}
+		closing.Go(func() { _ = first.Close() })
+	}
 	return nil
 }
 

@@ -14,6 +14,7 @@ type driver interface {
 	Attach(request func() error) error
 	Bind(u *xdp.UMEM, index, queue int, m xdp.Mode) error
 	OpenRX(u *xdp.UMEM, size int) (*xdp.Socket, error)
+	OpenTX(u *xdp.UMEM, size int) (*xdp.Socket, error)
 	Kick(s *xdp.Socket) error
 }
 
@@ -28,6 +29,7 @@ func (linux) Attach(request func() error) error          { return request() }
 
 func (linux) Bind(u *xdp.UMEM, index, queue int, m xdp.Mode) error { return u.Bind(index, queue, m) }
 func (linux) OpenRX(u *xdp.UMEM, size int) (*xdp.Socket, error)    { return u.OpenRX(size) }
+func (linux) OpenTX(u *xdp.UMEM, size int) (*xdp.Socket, error)    { return u.OpenTX(size) }
 func (linux) Kick(s *xdp.Socket) error                             { return s.Kick() }
 
 // queueMemory is a UMEM whose calls go through a driver.
@@ -41,3 +43,4 @@ func (m queueMemory) Bind(index, queue int, mode xdp.Mode) error {
 }
 
 func (m queueMemory) OpenRX(size int) (*xdp.Socket, error) { return m.driver.OpenRX(m.UMEM, size) }
+func (m queueMemory) OpenTX(size int) (*xdp.Socket, error) { return m.driver.OpenTX(m.UMEM, size) }

@@ -2,6 +2,7 @@ package fastpath_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"sync"
@@ -62,6 +63,8 @@ type simulated struct {
 	passed   int                            // frames that went to the kernel
 	short    int                            // polls that could not fill the ring: each spins, or needs a wakeup
 
+	txDescs int // the kernel's array for a batch, which the first TX ring sizes
+
 	now      float64 // seconds
 	inFlight []departure
 	sent     [][]byte // payloads, as they were at their completion
@@ -120,6 +123,14 @@ func (s *simulated) OpenRX(u *xdp.UMEM, size int) (*xdp.Socket, error) {
 	socket, err := u.OpenRX(size)
 	if err == nil {
 		s.locked(func() { s.newest = socket.Ring })
+	}
+	return socket, err
+}
+
+func (s *simulated) OpenTX(u *xdp.UMEM, size int) (*xdp.Socket, error) {
+	socket, err := u.OpenTX(size)
+	if err == nil {
+		s.locked(func() { s.txDescs = cmp.Or(s.txDescs, size) })
 	}
 	return socket, err
 }

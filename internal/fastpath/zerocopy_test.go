@@ -138,3 +138,21 @@ func TestLateCompletionsDoNotSlowASender(t *testing.T) {
 		})
 	}
 }
+
+func TestABatchOfAllTXRingsFitsTheKernelsArray(t *testing.T) {
+	for name, rings := range map[string][]int{"a larger ring": {64, 256}, "equal rings": {64, 64, 64}} {
+		t.Run(name, func(t *testing.T) {
+			s, p := simulate(t, manners{ring: 64}), nettest.Pair(t, testenv.Options{})
+			r, batch := request(t, p.A, false), 0
+			for _, size := range rings {
+				r.RxRing, r.TxRing = 64, size
+				lease, err := acquire(t, r)
+				nettest.Check(t, err)
+				batch += int(lease.TX.TX().Size())
+			}
+			if batch > s.txDescs {
+				t.Errorf("the driver can take %d descriptors into an array of %d", batch, s.txDescs)
+			}
+		})
+	}
+}
