@@ -136,7 +136,8 @@ func (*Bind) ParseEndpoint(s string) (conn.Endpoint, error) {
 	return &peer{dst: netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())}, nil
 }
 
-// Send sends bufs as one batch, from the address that the peer last wrote to.
+// Send sends bufs as one batch, from the address that the peer last wrote to. Once the
+// host has lost that address, the route chooses another.
 func (b *Bind) Send(bufs [][]byte, to conn.Endpoint) error {
 	p, ok := to.(*peer)
 	if !ok {
@@ -146,18 +147,28 @@ func (b *Bind) Send(bufs [][]byte, to conn.Endpoint) error {
 	if e == nil {
 		return net.ErrClosed
 	}
-	oob := sendFrom(p.SrcIP())
-	addr := net.UDPAddrFromAddrPort(p.dst)
+	src := p.SrcIP()
+	sent, err := send(e, bufs, src, p.dst)
+	if src.IsValid() && refusesSource(err) {
+		p.ClearSrc()
+		_, err = send(e, bufs[sent:], netip.Addr{}, p.dst)
+	}
+	return err
+}
+
+func send(e *dgram.Endpoint, bufs [][]byte, src netip.Addr, dst netip.AddrPort) (int, error) {
+	oob := sendFrom(src)
+	addr := net.UDPAddrFromAddrPort(dst)
 	batch := batches.Get().(*[]ipv4.Message)
 	ms := (*batch)[:0]
 	for i := range bufs {
 		ms = append(ms, ipv4.Message{Buffers: bufs[i : i+1], OOB: oob, Addr: addr})
 	}
-	_, err := e.WriteBatch(ms, 0)
+	sent, err := e.WriteBatch(ms, 0)
 	clear(ms)
 	*batch = ms
 	batches.Put(batch)
-	return err
+	return sent, err
 }
 
 var batches = sync.Pool{New: func() any { return new([]ipv4.Message) }}

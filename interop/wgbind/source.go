@@ -2,8 +2,10 @@ package wgbind
 
 import (
 	"bytes"
+	"errors"
 	"net"
 	"net/netip"
+	"syscall"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
@@ -22,6 +24,12 @@ func sendFrom(src netip.Addr) []byte {
 		return (&ipv6.ControlMessage{Src: src.AsSlice()}).Marshal()
 	}
 	return nil
+}
+
+// refusesSource reports whether err may mean that the source is not this host's. A
+// kernel socket says that with ENETUNREACH or EINVAL.
+func refusesSource(err error) bool {
+	return errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENETUNREACH) || errors.Is(err, syscall.EINVAL)
 }
 
 // destinations finds the local address that a datagram was sent to. Parsing
