@@ -9,6 +9,7 @@ package dnsconn
 import (
 	"errors"
 	"net"
+	"os"
 	"runtime"
 	"sync/atomic"
 	"syscall"
@@ -24,7 +25,12 @@ import (
 //
 // On a wildcard address, a reply leaves from the address that was asked, if WriteTo
 // gets the *net.UDPAddr that ReadFrom returned.
-func New(e *dgram.Endpoint) net.PacketConn {
+//
+// The result also has the endpoint's File method, with which CoreDNS passes the socket
+// on in a reload.
+func New(e *dgram.Endpoint) net.PacketConn { return newConn(e) }
+
+func newConn(e *dgram.Endpoint) *conn {
 	return &conn{PacketConn: e, e: e, wildcard: e.LocalAddr().(*net.UDPAddr).IP.IsUnspecified()}
 }
 
@@ -34,6 +40,8 @@ type conn struct {
 	wildcard bool
 	flushing atomic.Bool // a writer has yielded, and will flush
 }
+
+func (c *conn) File() (*os.File, error) { return c.e.File() }
 
 func (c *conn) ReadFrom(p []byte) (int, net.Addr, error) {
 	if !c.wildcard {
