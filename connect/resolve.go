@@ -138,7 +138,7 @@ func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host
 	}
 	p.Direct = t.fast[link.Index]
 	t.format(p, packet.Flow{
-		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.VLAN, TOS: t.cfg.TOS, TTL: ttl,
+		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.Tag(t.cfg.Priority), TOS: t.cfg.TOS, TTL: ttl,
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
 	})
 	p.Fits = max(0, min(p.MaxPayload, p.Direct-p.HeaderLen())+1)

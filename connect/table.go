@@ -28,6 +28,8 @@ type Config struct {
 	Device int
 	Mark   uint32
 	TOS    uint8
+	// Priority is the socket's SO_PRIORITY, which a VLAN maps to its priority bits.
+	Priority uint32
 	// TTL4 and TTL6 are used where the route has no hop limit of its own, and
 	// with FixedTTL everywhere. One that is 0 follows the route and the host's
 	// settings, as on a socket where it was never set.

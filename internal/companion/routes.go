@@ -82,7 +82,8 @@ func (r *Routes) describe() connect.Config {
 	set := r.settings
 	return connect.Config{
 		Local: r.addrs.Local, Scope: r.addrs.Scope, Interface: s.namedIndex(), Device: set.Device, Mark: set.Mark, TOS: set.TOS,
-		TTL4: set.TTL4, TTL6: set.TTL6, FixedTTL: true, FlowLabels: set.FlowLabels,
+		Priority: set.Priority,
+		TTL4:     set.TTL4, TTL6: set.TTL6, FixedTTL: true, FlowLabels: set.FlowLabels,
 		Groups: s.opts.SoleMember, GroupTTL4: set.GroupTTL4, GroupTTL6: set.GroupTTL6,
 	}
 }

@@ -23,6 +23,7 @@ type Link struct {
 	Carrier   bool  // switched on, and able to send
 	Parent    int   // 0 if it has none in this namespace
 	VLAN      uint16
+	egressQoS string // a VLAN's IFLA_VLAN_EGRESS_QOS
 	XDP       bool   // it had a program when it was last read
 	altNames  string // each between NULs, so that Link stays comparable
 }
@@ -35,6 +36,18 @@ type Life struct {
 	Outages atomic.Uint64
 	// Ended is set once it is deleted, or moved to another namespace.
 	Ended atomic.Bool
+}
+
+// Tag returns the 802.1Q tag for the frames of a socket with that SO_PRIORITY: the
+// VLAN, and the priority bits of its egress-qos-map. It is 0 on other interfaces.
+func (l *Link) Tag(priority uint32) uint16 {
+	const priorityShift = 13
+	for _, mapping := range attributes([]byte(l.egressQoS)) {
+		if from, to := native.Uint32(mapping), native.Uint32(mapping[4:]); from == priority {
+			return l.VLAN | uint16(to)<<priorityShift
+		}
+	}
+	return l.VLAN
 }
 
 func (l *Link) isNamed(name string) bool {
@@ -76,6 +89,7 @@ func parseLink(body []byte) *Link {
 	if data := attribute(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_DATA); l.Kind == "vlan" &&
 		string(attribute(data, unix.IFLA_VLAN_PROTOCOL)) == "\x81\x00" {
 		l.VLAN = native.Uint16(attribute(data, unix.IFLA_VLAN_ID))
+		l.egressQoS = string(attribute(data, unix.IFLA_VLAN_EGRESS_QOS))
 	}
 	return l
 }

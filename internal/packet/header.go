@@ -9,7 +9,7 @@ import (
 // family; an IPv4-mapped address counts as IPv4.
 type Flow struct {
 	SrcMAC, DstMAC [6]byte
-	VLAN           uint16 // 0: untagged
+	VLAN           uint16 // the whole tag, with its priority bits; 0: untagged
 	Src, Dst       netip.AddrPort
 	TOS, TTL       uint8
 }

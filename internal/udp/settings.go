@@ -12,6 +12,7 @@ import (
 // its datagrams.
 type Settings struct {
 	Mark                 uint32
+	Priority             uint32 // SO_PRIORITY, which IP_TOS sets too
 	TOS                  uint8
 	TTL4, TTL6           uint8 // 0 while it follows the host
 	GroupTTL4, GroupTTL6 uint8
@@ -133,6 +134,7 @@ func (s *Socket) readSettings() Settings {
 		GroupTTL4: v4(unix.IP_MULTICAST_TTL), GroupTTL6: v6(unix.IPV6_MULTICAST_HOPS),
 		FlowLabels: v6(unix.IPV6_AUTOFLOWLABEL) != 0,
 		Device:     s.option(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX),
+		Priority:   uint32(s.option(unix.SOL_SOCKET, unix.SO_PRIORITY)),
 		Foreign:    s.foreignOption(),
 	}
 	switch class := v6(unix.IPV6_TCLASS); {

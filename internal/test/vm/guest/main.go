@@ -67,6 +67,7 @@ func runTests(config dgram.Config) {
 		{Name: "Drops", F: testDrops},
 		{Name: "Batching", F: b.testBatching},
 		{Name: "VLAN", F: b.testVLAN},
+		{Name: "Priority", F: testPriority},
 		{Name: "Jumbo", F: b.testJumbo},
 	}
 	if b.mode != rig.Generic { // which PathAuto does not take
