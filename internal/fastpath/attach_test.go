@@ -62,11 +62,13 @@ func TestHyperVWithAVirtualFunctionTakesTheKernelPath(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s, p := simulate(t, manners{}), nettest.Pair(t, testenv.Options{})
 			s.traits.Name, s.traits.ZeroCopy, s.traits.VF = nic.HyperV, nic.No, atFirst
+			s.upper = 77
+			nettest.Shell(t, p.A.Host, "ip link add upper index 77 type bridge; ip link add enP1s1 type veth")
 			e := closed(t, dgramtest.Listen(t, p.A.Host, dgram.Config{Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 1001)))
 			if info := e.Info(); (info.Path == dgram.PathXDP) != (atFirst == "") {
 				t.Fatalf("Info is %+v", info)
 			}
-			s.locked(func() { s.traits.VF = "enP1s1" })
+			nettest.Shell(t, p.A.Host, "ip link set enP1s1 master upper") // only netlink tells of it
 			nettest.Until(t, "the kernel has the interface", func() bool { return e.Info().Path == dgram.PathKernel && !nettest.Attached(t, p.A) })
 			mentions(t, e.Info().Reason, "virtual function enP1s1")
 		})

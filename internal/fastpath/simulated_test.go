@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
 	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/xdp"
@@ -47,6 +48,7 @@ type simulated struct {
 	fastpath.Linux
 	manners
 	onAttach, onBind func() error
+	upper            int // an interface whose ports count as the driver's, since a veth can have none
 
 	mu       sync.Mutex
 	traits   nic.Traits
@@ -97,6 +99,8 @@ func (s *simulated) Describe(string, int) (t nic.Traits) {
 	s.locked(func() { t = s.traits })
 	return t
 }
+
+func (s *simulated) Lower(h *host.Host, index int) string { return h.Lower(cmp.Or(s.upper, index)) }
 
 func (s *simulated) Attach(request func() error) error {
 	s.locked(func() { s.attaches++ })

@@ -2,7 +2,6 @@ package fastpath
 
 import (
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,26 +22,19 @@ func checkVF(name, vf string) error {
 // watchForVF gives the interface up when a virtual function appears, as Azure adds
 // and removes them while the machine runs.
 func (d *device) watchForVF() {
-	look := time.NewTicker(lookInterval)
-	defer look.Stop()
 	for {
-		select {
-		case <-d.stopped:
-			return
-		case <-look.C:
-		}
-		link := d.host.Current(d.link)
-		var refusal error
-		_ = d.host.Do(func() error {
-			refusal = checkVF(link.Name, describe(link).VF)
-			return nil
-		})
-		if refusal != nil {
+		changed := d.host.Changed.Next()
+		if refusal := checkVF(d.name(), drivers.Lower(d.host, d.link.Index)); refusal != nil {
 			d.pool.evicted.Store(&refusal)
 			d.detached.Store(true)
 			d.end()
 			d.host.Changed.Notify()
 			return
+		}
+		select {
+		case <-d.stopped:
+			return
+		case <-changed:
 		}
 	}
 }

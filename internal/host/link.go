@@ -22,6 +22,7 @@ type Link struct {
 	Up        bool  // switched on
 	Carrier   bool  // switched on, and able to send
 	Parent    int   // 0 if it has none in this namespace
+	Master    int   // the interface that it is a port or the virtual function of, or 0
 	VLAN      uint16
 	egressQoS string // a VLAN's IFLA_VLAN_EGRESS_QOS
 	XDP       bool   // it had a program when it was last read
@@ -66,6 +67,7 @@ func parseLink(body []byte) *Link {
 	l := &Link{
 		Index: int(native.Uint32(body[4:])), Name: text(unix.IFLA_IFNAME),
 		Kind: text(unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND), SlaveKind: text(unix.IFLA_LINKINFO, unix.IFLA_INFO_SLAVE_KIND),
+		Master:   number(unix.IFLA_MASTER),
 		Bus:      text(unix.IFLA_PARENT_DEV_BUS_NAME),
 		Ethernet: native.Uint16(body[2:]) == unix.ARPHRD_ETHER,
 		MTU:      number(unix.IFLA_MTU), Up: flags&unix.IFF_UP != 0, Carrier: flags&unix.IFF_LOWER_UP != 0,

@@ -92,6 +92,19 @@ func (h *Host) LinkName(index int) string {
 	return ""
 }
 
+// Lower returns the name of an interface whose master has this index, or "". It goes by
+// the events so far, and never waits.
+func (h *Host) Lower(index int) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, l := range h.links.byIndex {
+		if l.Master == index {
+			return l.Name
+		}
+	}
+	return ""
+}
+
 func (h *Host) cachedLink(index int) *Link {
 	h.mu.Lock()
 	defer h.mu.Unlock()
