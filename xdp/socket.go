@@ -56,7 +56,7 @@ func (u *UMEM) open(ring, size int) (*Socket, error) {
 	return s, nil
 }
 
-// FD returns the descriptor of an RX socket, for an XSKMAP and for polling.
+// FD returns the descriptor: for options, and an RX socket's for an XSKMAP and for polling.
 func (s *Socket) FD() int { return s.h.fd }
 
 // Kick makes the kernel take published TX descriptors, at most 32 in copy mode.

@@ -152,7 +152,7 @@ func (s *supervisor) retire(sl *slot, why error) {
 func (s *supervisor) request() fastpath.Request {
 	o := &s.opts
 	return fastpath.Request{
-		NoZeroCopy: o.NoZeroCopy, TrustZeroCopy: o.TrustZeroCopy, Generic: o.RequireXDP, Pin: o.Pin,
+		NoZeroCopy: o.NoZeroCopy, TrustZeroCopy: o.TrustZeroCopy, Generic: o.RequireXDP, Pin: o.Pin, BusyPoll: o.BusyPoll,
 		Queues: o.Queues, RxRing: o.RxRing, TxRing: o.TxRing, Endpoints: o.Endpoints, Yields: !o.RequireXDP && o.Pin == "",
 	}
 }

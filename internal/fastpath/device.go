@@ -33,6 +33,8 @@ type Request struct {
 	Link                              *host.Link
 	Queues, RxRing, TxRing, Endpoints int
 	NoZeroCopy, TrustZeroCopy         bool
+	// BusyPoll says that the endpoint runs the driver's poll loop.
+	BusyPoll bool
 	// Generic allows generic mode, where the driver refuses native XDP.
 	Generic bool
 	// Pin is a folder on bpffs in which the program outlives the process, or "".

@@ -3,6 +3,7 @@ package fastpath
 import (
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
+	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -13,6 +14,7 @@ type driver interface {
 	Describe(name string, index int) nic.Traits
 	// Lower names the interface that the driver has put below one of its own, or is "".
 	Lower(h *host.Host, index int) string
+	Deferred(name string, mac [6]byte) bool
 	// Attach runs a request for native mode.
 	Attach(request func() error) error
 	Bind(u *xdp.UMEM, index, queue int, m xdp.Mode) error
@@ -29,6 +31,7 @@ type linux struct{}
 func (linux) Inspect(name string) nic.Driver             { return nic.Inspect(name) }
 func (linux) Describe(name string, index int) nic.Traits { return nic.Describe(name, index) }
 func (linux) Lower(h *host.Host, index int) string       { return h.Lower(index) }
+func (linux) Deferred(name string, mac [6]byte) bool     { return napi.Deferred(name, mac) }
 func (linux) Attach(request func() error) error          { return request() }
 
 func (linux) Bind(u *xdp.UMEM, index, queue int, m xdp.Mode) error { return u.Bind(index, queue, m) }

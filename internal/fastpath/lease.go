@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,6 +34,8 @@ type Lease struct {
 	share  share
 	sender *reopener
 	tenant *tenant
+
+	busyPoll bool
 	// overruled names the settings that the interface's first endpoint has fixed otherwise.
 	overruled string
 
@@ -70,7 +73,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 			return nil, err
 		}
 	}
-	l := &Lease{Mode: d.mode, device: d, pool: d.pool}
+	l := &Lease{Mode: d.mode, device: d, pool: d.pool, busyPoll: r.BusyPoll}
 	l.tenant = &tenant{yields: r.Yields, inRuns: &l.InRuns, merged: cmp.Or(r.Merged, new(atomic.Uint64))}
 	l.tenant.earned.Store(r.Earned)
 	l.SetRate(r.Rate)
@@ -83,6 +86,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 	}
 	tx := &reopener{link: r.Link, zeroCopy: d.mode.ZeroCopy, sender: &sender{
 		host: d.host, queue: s.txQueue, first: s.txFirst, done: s.txQueue.done[s.txFirst:][:s.txFrames], inPlace: d.mode.ZeroCopy || d.mode.inPlace,
+		polls: d.kicksPoll(r),
 	}}
 	l.share, l.sender = s, tx
 	l.overruled = d.overruled(r)
@@ -170,11 +174,11 @@ func (l *Lease) Shortcoming() string {
 	if shortfall == "" && l.share.quota < minDefaultRxRing && !l.pool.plan.fixedRX && l.share.quota == l.pool.plan.rx {
 		shortfall = fmt.Sprintf("for want of memory an RX ring holds only %d datagrams: lower Config.Endpoints or Queues", l.share.quota)
 	}
-	reason := cmp.Or(shortfall, l.Reason)
-	if reason != "" && l.overruled != "" {
-		reason += "; "
+	reasons := []string{cmp.Or(shortfall, l.Reason), l.overruled}
+	if l.pollsNothing() {
+		reasons = append(reasons, "Config.BusyPoll does nothing, as the driver gives AF_XDP sockets no NAPI ID on this kernel")
 	}
-	return reason + l.overruled
+	return strings.Join(slices.DeleteFunc(reasons, func(text string) bool { return text == "" }), "; ")
 }
 
 // Sources says which sources the program leaves to the kernel.

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -24,6 +25,7 @@ type sender struct {
 	first   int    // frame
 	done    []int8 // its part of queue.done
 	inPlace bool
+	polls   bool // a kick runs the driver's poll loop
 
 	socket *xdp.Socket
 	freed  uint32 // the position after the last frame that Reclaim counted
@@ -68,10 +70,14 @@ func (s *sender) Reset() error {
 }
 
 func (s *sender) open() (err error) {
-	if s.socket, err = s.queue.umem.OpenTX(len(s.done)); err == nil {
-		s.forget()
+	if s.socket, err = s.queue.umem.OpenTX(len(s.done)); err != nil {
+		return err
 	}
-	return err
+	if s.polls {
+		_ = napi.Enable(s.socket.FD(), true) // or a kick raises an interrupt
+	}
+	s.forget()
+	return nil
 }
 
 // forget drops the completions of earlier sockets, and notes if more are to come.

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
@@ -48,7 +50,8 @@ type simulated struct {
 	fastpath.Linux
 	manners
 	onAttach, onBind func() error
-	upper            int // an interface whose ports count as the driver's, since a veth can have none
+	deferred         bool // its interrupts are
+	upper            int  // an interface whose ports count as the driver's, since a veth can have none
 
 	mu       sync.Mutex
 	traits   nic.Traits
@@ -66,6 +69,8 @@ type simulated struct {
 	short    int                            // polls that could not fill the ring: each spins, or needs a wakeup
 
 	txDescs int // the kernel's array for a batch, which the first TX ring sizes
+
+	interrupts int // that kicks have raised
 
 	now      float64 // seconds
 	inFlight []departure
@@ -101,6 +106,8 @@ func (s *simulated) Describe(string, int) (t nic.Traits) {
 }
 
 func (s *simulated) Lower(h *host.Host, index int) string { return h.Lower(cmp.Or(s.upper, index)) }
+
+func (s *simulated) Deferred(string, [6]byte) bool { return s.deferred }
 
 func (s *simulated) Attach(request func() error) error {
 	s.locked(func() { s.attaches++ })
@@ -210,6 +217,9 @@ func (s *simulated) post() {
 func (s *simulated) Kick(socket *xdp.Socket) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if prefers, _ := unix.GetsockoptInt(socket.FD(), unix.SOL_SOCKET, unix.SO_PREFER_BUSY_POLL); prefers == 0 {
+		s.interrupts++
+	}
 	tx := socket.Ring
 	for at := tx.Consumed(); at != tx.Produced(); at++ {
 		s.now += 1 / wireRate
