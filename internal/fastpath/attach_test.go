@@ -111,6 +111,8 @@ func TestObstaclesToNativeMode(t *testing.T) {
 	}{
 		{"gve", nic.Traits{Driver: all, HardwareGRO: true}, 8896, "ethtool -L 'x;y' rx 8 tx 8, ip link set 'x;y' mtu 2032, ethtool -K 'x;y' rx-gro-hw off"},
 		{"gve", nic.Traits{Driver: half}, 1460, ""},
+		{"gve", nic.Traits{Driver: half, RxBuffer: 2048}, 1460, ""},
+		{"gve", nic.Traits{Driver: half, RxBuffer: 4096, HeaderSplit: true}, 1460, "ethtool -G 'x;y' tcp-data-split off, ethtool -G 'x;y' rx-buf-len 2048"},
 		{"ena", nic.Traits{Driver: half}, 3498, ""},
 		{"hv_netvsc", nic.Traits{Driver: all, LRO: true}, 1500, "ethtool -K 'x;y' lro off"},
 		{"ice", nic.Traits{Driver: all, MultiBuffer: nic.Yes}, 9000, ""},

@@ -23,12 +23,14 @@ type demands struct {
 	mtu        int  // the largest, unless it has multi-buffer XDP
 	halfQueues bool // it takes a second TX queue for each one in use
 	noMerging  bool // LRO and hardware GRO have to be off
+	rxBuffer   int  // the only size of RX buffers that it takes
+	noSplit    bool // header split has to be off
 }
 
 // knownDemands are from the drivers' source, for pages of 4 KiB.
 var knownDemands = map[string]demands{
 	"ena":       {mtu: 3498, halfQueues: true},
-	"gve":       {mtu: 2032, halfQueues: true, noMerging: true},
+	"gve":       {mtu: 2032, halfQueues: true, noMerging: true, rxBuffer: 2048, noSplit: true},
 	nic.HyperV:  {mtu: 3506, noMerging: true},
 	"mlx5_core": {mtu: 3498, noMerging: true},
 	"igb":       {mtu: 3046},
@@ -64,6 +66,12 @@ func (d demands) obstacles(t nic.Traits, device *host.Link) (list []Obstacle) {
 	}
 	if d.noMerging && t.HardwareGRO {
 		add("has hardware GRO on", "ethtool -K %s rx-gro-hw off", name)
+	}
+	if d.noSplit && t.HeaderSplit {
+		add("has header split on", "ethtool -G %s tcp-data-split off", name)
+	}
+	if d.rxBuffer != 0 && t.RxBuffer != 0 && t.RxBuffer != d.rxBuffer {
+		add(fmt.Sprintf("needs RX buffers of %d bytes for XDP", d.rxBuffer), "ethtool -G %s rx-buf-len %d", name, d.rxBuffer)
 	}
 	return list
 }

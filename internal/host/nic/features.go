@@ -56,6 +56,21 @@ func activeOffloads(ifindex int) (names []string) {
 	return names
 }
 
+// rxBuffers returns what `ethtool -g` shows as "RX Buf Len" and "TCP data split".
+func rxBuffers(ifindex int) (size int, split bool) {
+	const enabled = 2 // ETHTOOL_TCP_DATA_SPLIT_ENABLED
+	header := nl.NewRtAttr(unix.ETHTOOL_A_RINGS_HEADER|unix.NLA_F_NESTED, nil)
+	header.AddRtAttr(unix.ETHTOOL_A_HEADER_DEV_INDEX, nl.Uint32Attr(uint32(ifindex)))
+	get := func(want uint16) []byte {
+		return askFamily(unix.ETHTOOL_GENL_NAME, unix.ETHTOOL_MSG_RINGS_GET, header, want)
+	}
+	if value := get(unix.ETHTOOL_A_RINGS_RX_BUF_LEN); len(value) == 4 {
+		size = int(binary.NativeEndian.Uint32(value))
+	}
+	state := get(unix.ETHTOOL_A_RINGS_TCP_DATA_SPLIT)
+	return size, len(state) == 1 && state[0] == enabled
+}
+
 // askFamily is ask for a family that is known by its name.
 func askFamily(name string, command uint8, argument *nl.RtAttr, want uint16) []byte {
 	id := ask(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated(name)), unix.CTRL_ATTR_FAMILY_ID)

@@ -24,6 +24,10 @@ type Traits struct {
 	Driver
 	Native, ZeroCopy, MultiBuffer Answer // as advertised
 	LRO, HardwareGRO              bool
+	// RxBuffer is the size of an RX buffer, or 0 if the driver won't say. HeaderSplit says
+	// that headers get buffers of their own.
+	RxBuffer    int
+	HeaderSplit bool
 	// VF is the virtual function that carries the traffic of an hv_netvsc, or "".
 	VF string
 	// Node is the NUMA node of the device, or -1.
@@ -50,6 +54,7 @@ func Describe(name string, index int) Traits {
 	offloads := activeOffloads(index)
 	t.LRO = slices.Contains(offloads, "rx-lro")
 	t.HardwareGRO = slices.Contains(offloads, "rx-gro-hw")
+	t.RxBuffer, t.HeaderSplit = rxBuffers(index)
 	tool, err := openEthtool(name)
 	if err != nil {
 		return t
