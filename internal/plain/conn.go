@@ -63,12 +63,15 @@ func Open(o layer.Options, why error) (layer.Base, error) {
 }
 
 // icmpError takes the failure of a read or a write. A plain socket hears of ICMP errors
-// only that way, and only while it is connected.
+// only that way. Windows can tell one that is not connected too, but not about whom.
 func (c *Conn) icmpError(errno syscall.Errno) {
+	_, peer := c.Addrs()
+	if !peer.IsValid() {
+		return
+	}
 	if errno == syscall.EMSGSIZE {
 		c.lane.readAddrs()
 	}
-	_, peer := c.Addrs()
 	c.ICMP(peer, errno, true)
 }
 
@@ -97,6 +100,9 @@ func (c *Conn) Info() layer.Info {
 	info := layer.Info{Reason: c.why.Error(), Interface: c.lane.addrs.Load().link, MaxPayload: c.PayloadLimit(netip.AddrPort{})}
 	if c.lane.opts.KernelOnly {
 		info.Reason = "Config.Path is PathKernel"
+	}
+	if ignoresTOS && c.lane.opts.TOS != 0 {
+		info.Reason += "; this system ignores Config.TOS: mark the traffic with a QoS policy"
 	}
 	return info
 }
@@ -147,10 +153,11 @@ func (c *Conn) CloseRead() error {
 	return nil
 }
 
-// bare takes off the *net.OpError, which package dgram adds.
+// bare takes off the *net.OpError, which package dgram adds. Every error of the socket
+// passes through it.
 func bare(err error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Err
+		err = op.Err
 	}
-	return err
+	return withErrno(err)
 }

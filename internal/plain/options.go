@@ -34,7 +34,7 @@ func (s *socket) configure() error {
 		wanted bool
 		v4, v6 func() error
 	}{
-		{"TOS", o.TOS != 0, func() error { return c4.SetTOS(int(o.TOS)) }, func() error { return c6.SetTrafficClass(int(o.TOS)) }},
+		{"TOS", o.TOS != 0 && !ignoresTOS, func() error { return c4.SetTOS(int(o.TOS)) }, func() error { return c6.SetTrafficClass(int(o.TOS)) }},
 		{
 			"TTL", o.TTL != 0,
 			func() error { return cmp.Or(c4.SetTTL(int(o.TTL)), c4.SetMulticastTTL(int(o.TTL))) },

@@ -46,7 +46,7 @@ func (r *reader) readAhead(s *socket, icmp func(syscall.Errno)) {
 	var free []byte
 	for {
 		n, oobn, _, from, err := s.conn.ReadMsgUDPAddrPort(buf, oob)
-		if errno, _ := errors.AsType[syscall.Errno](err); isICMP(errno) {
+		if errno, _ := errors.AsType[syscall.Errno](bare(err)); isICMP(errno) {
 			icmp(errno)
 			continue
 		}

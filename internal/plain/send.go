@@ -31,7 +31,7 @@ func (w *writer) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return sent, 0, nil
 		case err != nil:
-			return sent, 1, bare(err)
+			return sent, 1, err
 		}
 	}
 	return sent, 0, nil
@@ -76,7 +76,7 @@ func (w *writer) briefly(write func() error) (err error) {
 			break
 		}
 	}
-	return err
+	return bare(err)
 }
 
 // writeConnected tells an ICMP error about an earlier datagram from a failure of this

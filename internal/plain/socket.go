@@ -120,7 +120,7 @@ func (s *socket) setUp() (err error) {
 
 func control(raw syscall.RawConn, fn func(handle) error) (err error) {
 	closed := raw.Control(func(fd uintptr) { err = fn(handle(fd)) })
-	return cmp.Or(bare(closed), err)
+	return bare(cmp.Or(closed, err))
 }
 
 func (s *socket) Control(fn func(fd uintptr)) error { return bare(s.raw.Control(fn)) }
