@@ -163,7 +163,8 @@ func (q *Queue) push() {
 	if !q.socketFirst {
 		q.socket.push()
 	}
-	if q.settled() != before {
+	// A slow link, which takes a datagram now and then, is no reason to look more often.
+	if q.settled()-before >= window || !due && !q.socket.due {
 		q.backoff = 0
 	}
 	q.notePending()

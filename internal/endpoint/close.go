@@ -106,7 +106,7 @@ func (c *Conn) SetWriteDeadline(t time.Time) error {
 	if c.closing.Load() {
 		return net.ErrClosed
 	}
-	c.writeBy.Set(t) // blocked senders look every millisecond
+	c.writeBy.Set(t) // blocked senders look after each nap
 	return nil
 }
 

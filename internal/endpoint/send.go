@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
@@ -115,7 +114,9 @@ func (s *sender) Flush() {
 // send accepts p, waiting for room if it may. Whenever it fails it flushes.
 func (s *sender) send(p []byte, to *layer.Dest, flags layer.Flags) (seq uint64, err error) {
 	reserve := flags&layer.TransmitComplete != 0 && s.opts.Report == nil
-	for wait := (backOff{}); ; wait.pause(s.q) {
+	wait := backOff{s: s}
+	defer wait.end()
+	for ; ; wait.pause() {
 		if err = s.sendable(flags); err != nil {
 			break
 		}
@@ -257,7 +258,9 @@ func (s *sender) usable(to *layer.Dest, flags layer.Flags) *connect.Path {
 // otherwise. The queue's lock is held.
 func (s *sender) drain(giveUp func() error) error {
 	before := s.q.Stats()
-	for wait := (backOff{}); ; wait.pause(s.q) {
+	wait := backOff{s: s}
+	defer wait.end()
+	for ; ; wait.pause() {
 		s.router.Outages(s.withdraw)
 		if s.q.Drained() {
 			break
@@ -274,30 +277,4 @@ func (s *sender) drain(giveUp func() error) error {
 		return fmt.Errorf("datagrams that count as transmitted have not left: %w", s.q.LastError())
 	}
 	return nil
-}
-
-// origin turns the monotonic clock into one word.
-var origin = time.Now()
-
-func now() time.Duration { return time.Since(origin) }
-
-// Nothing signals that a TX ring has room again, as its socket must not be
-// polled. So a blocked sender tries without pause for a while, then at intervals.
-const (
-	eagerWait  = 200 * time.Microsecond
-	retryPause = 500 * time.Microsecond
-)
-
-// backOff paces a caller that waits on the send queue.
-type backOff struct{ since time.Duration }
-
-// pause gives up the lock for a moment.
-func (w *backOff) pause(q *batch.Queue) {
-	q.Unlock()
-	if w.since == 0 {
-		w.since = now()
-	} else if now()-w.since > eagerWait {
-		time.Sleep(retryPause)
-	}
-	q.Lock()
 }

@@ -35,6 +35,7 @@ type sender struct {
 	lastPeer    netip.AddrPort
 	path        *connect.Path // as last looked up
 	shortcut    shortcut
+	pace        pace
 	contexts    cq.Contexts
 	segments    [][]byte    // SendSegments' scratch
 	refusal     error       // why sends fail for good
@@ -153,7 +154,9 @@ func (s *sender) RouteWrites(routed bool) {
 func (s *sender) AwaitRing(link int, giveUp func() bool) {
 	s.q.Lock()
 	defer s.q.Unlock()
-	for wait := (backOff{}); !giveUp() && !s.q.RingDrained(link); {
-		wait.pause(s.q)
+	wait := backOff{s: s}
+	defer wait.end()
+	for !giveUp() && !s.q.RingDrained(link) {
+		wait.pause()
 	}
 }
