@@ -35,11 +35,12 @@ func newCatCommand() *cobra.Command {
 		Short: "Send standard input as datagrams, and print those that arrive",
 		Long: `Send standard input as datagrams, and print those that arrive. The peer can be
 any UDP socket. A listener prints what anyone sends, and sends its own input to
-the latest sender.
+the first caller. It begins as a socket; --interface takes the rings at once.
 
-With --framed at both ends, the sender keeps to the receiver's pace, the end of
-input ends the peer's output, and the peer exits with 3 if datagrams were lost.
-Nothing is sent twice or put back in order.`,
+With --framed at both ends, the output is the peer's input, byte for byte, or
+both ends fail and say what is missing. The sender keeps to the receiver's pace,
+and the end of input ends the peer's output. Nothing is sent twice, so one lost
+datagram fails the copy.`,
 		Example: `  sudo xdpfab cat --listen 198.18.0.2:9000
   echo hello | sudo xdpfab cat 198.18.0.2:9000 --pcap hello.pcap
 
@@ -135,12 +136,7 @@ func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err 
 
 	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
 	f.Interactive = notTerminal == nil
-	if err = cat.Run(ctx, e, os.Stdin, survivableStdout(), f.Options); err == nil {
-		err = e.Close()
-	} else {
-		// Close would tell a framed peer that it has had the whole input.
-		err = errors.Join(err, e.Abort())
-	}
+	err = cat.Run(ctx, e, os.Stdin, survivableStdout(), f.Options)
 	s := e.Stats()
 	if f.verbose {
 		// Plain UDP knows only of drops here, and the kernel counts a GRO batch as one.
@@ -161,8 +157,6 @@ func (f *catFlags) shortfall(s dgram.Stats) error {
 	switch {
 	case s.Failed > 0:
 		return fmt.Errorf("%d of %d datagrams could not be sent: check the link and the route", s.Failed, s.Accepted)
-	case s.Lost > 0:
-		return exit.Shortfallf("%d of the peer's %d datagrams were lost", s.Lost, s.Lost+s.Received)
 	case s.Dropped > 0 && !f.Framed:
 		return exit.Shortfallf("at least %d datagrams were dropped here, damaged or for lack of room: --framed paces the sender", s.Dropped)
 	}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -83,21 +82,10 @@ func TestFramedCatCopiesBothWaysAndEnds(t *testing.T) {
 			dialer := xdpfab(t, "cat", "--framed", "--path", "xdp", "198.18.0.2:9000").reading(up).in(pair.A.Host)
 			dialer.exits(exit.OK)
 			listener.exits(exit.OK).said("lost 0")
-			// The order of datagrams is not promised, so compare the bytes alone.
-			for p, want := range map[*process]string{dialer: down, listener: up} {
-				if got := p.stdout.String(); histogram(got) != histogram(want) {
-					t.Errorf("%q printed %d bytes, want %d", p.Args, len(got), len(want))
-				}
-			}
+			dialer.printed(down)
+			listener.printed(up)
 		})
 	}
-}
-
-func histogram(s string) (counts [256]int) {
-	for i := range len(s) {
-		counts[s[i]]++
-	}
-	return counts
 }
 
 func TestFramedCatEndsThePeersOutputAndStillListens(t *testing.T) {
@@ -120,14 +108,21 @@ func TestFramedCatEndsThePeersOutputAndStillListens(t *testing.T) {
 	dialer.exits(exit.OK).printed("answer")
 }
 
-func TestFramedCatReportsTheExactLoss(t *testing.T) {
-	const lines = 2000
-	net := nettest.Routed(t, testenv.Options{})
-	nettest.Check(t, net.SetLoss(0.2))
-	listener := xdpfab(t, "cat", "-lv", "-i", "veth1", "--framed", "198.18.1.2:9000").in(net.B.Host).awaits(onXDP)
-	xdpfab(t, "cat", "--framed", "--lines", "198.18.1.2:9000").reading(numberedLines(lines)).in(net.A.Host)
-	got := slices.Collect(strings.Lines(listener.exits(exit.Shortfall).stdout.String()))
-	listener.said(fmt.Sprintf("%d of the peer's %d datagrams were lost", lines-len(got), lines))
+func TestCatListenerAnswersItsFirstCaller(t *testing.T) {
+	pair := nettest.Pair(t, testenv.Options{})
+	addr := nettest.IPv4.Addr(pair.B, 9000)
+	listener := xdpfab(t, "cat", "-lv", addr.String())
+	input := listener.pipe()
+	listener.in(pair.B.Host).awaits(" is on ")
+	first := nettest.DialUDP(t, pair.A.Host, addr)
+	fmt.Fprint(first, "first")
+	listener.awaits("first")
+	fmt.Fprint(nettest.DialUDP(t, pair.A.Host, addr), "stranger")
+	listener.awaits("stranger")
+	fmt.Fprint(input, "secret")
+	if got, _ := nettest.Read(t, first); string(got) != "secret" {
+		t.Errorf("the first caller got %q", got)
+	}
 }
 
 func TestFramedCatGivesUpOnAPlainPeer(t *testing.T) {

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -94,7 +95,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 		err = exit.Usagef("%w (see '%s --help')", err, cmd.CommandPath())
 	}
 	line := err.Error()
-	if exit.Code(err) == exit.Interrupted {
+	if exit.Code(err) == exit.Interrupted && errors.Is(err, context.Canceled) {
 		line = "interrupted"
 	}
 	fmt.Fprintln(os.Stderr, "xdpfab:", advice.Printable(oneLine(line)))

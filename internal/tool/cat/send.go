@@ -42,12 +42,15 @@ func (s *session) send(ctx context.Context, in io.Reader) error {
 		if err := s.awaitPeer(ctx); err != nil {
 			return err
 		}
+		if err := s.awaitConfirmation(ctx); err != nil {
+			return err
+		}
 	}
 	if err := s.e.CloseWrite(); err != nil {
 		return err
 	}
 	s.inputEnded.Store(true)
-	return s.restartWait()
+	return s.patience.endAfter(s.Wait)
 }
 
 // splitter cuts the input into datagrams of at most size bytes. Unless it is
@@ -72,7 +75,7 @@ func splitter(size int, lines bool) bufio.SplitFunc {
 // awaitPeer holds a listener's input back until somebody has called. It polls,
 // because a framed listener can adopt a peer that sends no message.
 func (s *session) awaitPeer(ctx context.Context) error {
-	for s.lastPeer.Load() == nil && s.e.RemoteAddr() == nil {
+	for s.caller.Load() == nil && s.e.RemoteAddr() == nil {
 		select {
 		case <-s.met:
 			return nil
@@ -85,7 +88,7 @@ func (s *session) awaitPeer(ctx context.Context) error {
 }
 
 func (s *session) sendPlain(_ context.Context, p []byte) (err error) {
-	if peer := s.lastPeer.Load(); peer != nil {
+	if peer := s.caller.Load(); peer != nil {
 		_, err = s.e.WriteToUDPAddrPort(p, *peer)
 	} else {
 		_, err = s.e.Write(p)
@@ -101,15 +104,42 @@ func (s *session) sendFramed(ctx context.Context, p []byte) error {
 			return err
 		}
 		n := min(len(p), size)
-		seq, err := s.e.Send(p[:n], dgram.DeliveryComplete)
-		if errors.Is(err, dgram.ErrCompletionsFull) { // of lost datagrams, until they time out
-			time.Sleep(pollInterval)
-			continue
-		}
-		if err != nil {
+		s.ledger.enter(n)
+		if err := s.post(p[:n], dgram.DeliveryComplete); err != nil {
 			return err
 		}
-		s.window.sent, p = seq, p[n:]
+		p = p[n:]
 	}
 	return nil
+}
+
+// awaitConfirmation returns once the peer is known to have the whole input. A delivery
+// is unconfirmed also if the peer's output was slow, or the acknowledgement lost. Then
+// an empty datagram asks, which the peer commits only after it has written all before it.
+func (s *session) awaitConfirmation(ctx context.Context) error {
+	for {
+		whole, err := s.ledger.await(ctx, s.window.sent)
+		if whole || err != nil {
+			return err
+		}
+		if err := s.window.await(ctx, 1); err != nil {
+			return err
+		}
+		if err := s.post(nil, dgram.CommitComplete); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) post(p []byte, level dgram.Flags) error {
+	for {
+		seq, err := s.e.Send(p, level)
+		if err == nil {
+			s.window.sent = seq
+		}
+		if !errors.Is(err, dgram.ErrCompletionsFull) {
+			return err
+		}
+		time.Sleep(pollInterval) // until those of lost datagrams time out
+	}
 }

@@ -32,6 +32,11 @@ func Shortfallf(format string, args ...any) error {
 	return coded{fmt.Errorf(format, args...), Shortfall}
 }
 
+// Interruptedf is fmt.Errorf for what a signal has left undone.
+func Interruptedf(format string, args ...any) error {
+	return coded{fmt.Errorf(format, args...), Interrupted}
+}
+
 // ErrClosedPipe ends a command, without a word, whose output nobody reads any more.
 var ErrClosedPipe error = coded{errors.New("the output was closed"), ClosedPipe}
 
