@@ -14,8 +14,8 @@ import (
 func newAttachCommand() *cobra.Command {
 	var o attach.Options
 	cmd := pinCommand(&o, func(cmd *cobra.Command) (string, error) {
-		if o.Endpoints < 0 {
-			return "", exit.Usagef("--endpoints is negative")
+		if o.Endpoints < 0 || o.Endpoints > attach.MaxEndpoints {
+			return "", exit.Usagef("--endpoints is %d: use 1 to %d", o.Endpoints, attach.MaxEndpoints)
 		}
 		native, err := attach.Attach(cmd.Context(), o)
 		if !native {

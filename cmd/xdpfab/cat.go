@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -94,19 +93,6 @@ func (f *catFlags) check(address string) error {
 
 func anyPort(port string) bool { return port == "" || port == "0" }
 
-// flagTerms turns the library's advice into the tool's.
-var flagTerms = strings.NewReplacer(
-	"Config.Interface", "--interface",
-	"Config.Path is PathKernel", "--path is kernel",
-	"PathAuto or PathKernel", "--path auto or --path kernel",
-	"sets Framed", "has --framed",
-)
-
-type inFlagTerms struct{ error }
-
-func (e inFlagTerms) Error() string { return flagTerms.Replace(e.error.Error()) }
-func (e inFlagTerms) Unwrap() error { return e.error }
-
 func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err error) {
 	if f.pcap != "" {
 		file, createErr := openCapture(f.pcap)
@@ -131,7 +117,7 @@ func (f *catFlags) run(ctx context.Context, address string, log io.Writer) (err 
 	// Without an interface it is no news that the endpoint begins as a socket.
 	wantsRings := f.config.Path == dgram.PathAuto && f.config.Interface != ""
 	if info := e.Info(); f.verbose || anyPort(port) || wantsRings && info.Path == dgram.PathKernel {
-		fmt.Fprintf(log, "xdpfab: %v is on %s\n", e.LocalAddr(), advice.Printable(flagTerms.Replace(describePath(info))))
+		fmt.Fprintf(log, "xdpfab: %v is on %s\n", e.LocalAddr(), advice.Printable(flagTerms.Replace(withoutMethods.Replace(describePath(info)))))
 	}
 
 	_, notTerminal := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)

@@ -21,7 +21,7 @@ func newDoctorCommand() *cobra.Command {
 path an endpoint would get, with the command that mends each finding. It changes
 nothing. Run it as your program would run: same user, limits and container.
 
-It exits with 3 if no interface that it checked would get AF_XDP.`,
+It exits with 3 if no interface that it checked would get AF_XDP, or has it in use.`,
 		Example: `  sudo xdpfab doctor
   xdpfab doctor eth0 --json`,
 		Args:              cobra.MaximumNArgs(1),
@@ -43,7 +43,7 @@ It exits with 3 if no interface that it checked would get AF_XDP.`,
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVarP(&asJSON, "json", "J", false, "print JSON")
 	return cmd
 }
 
@@ -64,7 +64,11 @@ func printReport(out io.Writer, r doctor.Report) error {
 		if v.Reason != "" {
 			path = "the kernel path: " + v.Reason
 		}
-		section(fmt.Sprintf("%s: an endpoint would get %s", v.Interface, path), v.Findings)
+		title := "an endpoint would get " + path
+		if v.Holder != "" {
+			title = v.Holder + " has AF_XDP; another process would get the kernel path"
+		}
+		section(v.Interface+": "+title, v.Findings)
 	}
 	if len(r.Interfaces) == 0 {
 		section("There is no interface but lo.", nil)

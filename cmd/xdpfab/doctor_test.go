@@ -14,9 +14,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/internal/tool/doctor"
 	"github.com/xdpfab/xdpfab/internal/tool/exit"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -77,12 +75,6 @@ var patients = map[string]patient{
 	"lo":              {iface: "lo", path: "kernel", check: "driver", status: doctor.Fail},
 	"foreign program": {spoil: foreignProgram(unix.XDP_FLAGS_DRV_MODE), path: "kernel", check: "program", status: doctor.Fail, mendable: true},
 	"generic program": {spoil: foreignProgram(unix.XDP_FLAGS_SKB_MODE), path: "kernel", check: "program", status: doctor.Fail, mendable: true},
-	"another process": {
-		spoil: func(t *testing.T, l *testenv.Link) {
-			dgramtest.Listen(t, l.Host, dgram.Config{Path: dgram.PathXDP}, nettest.IPv4.Addr(l, 0))
-		},
-		path: "kernel", check: "program", status: doctor.Fail,
-	},
 	"too few queues": {
 		script: "ip link add few numrxqueues 1 numtxqueues 1 type veth peer name many numrxqueues 4 numtxqueues 4; ip link set many up; ip link set few up",
 		iface:  "few", path: "kernel", check: "queues", status: doctor.Fail, mendable: true,
@@ -145,11 +137,27 @@ func TestDoctorForetellsThePathAndItsFixesWork(t *testing.T) {
 	}
 }
 
-func TestDoctorLeadsToTheProcessThatHasTheFastPath(t *testing.T) {
+func TestDoctorNamesTheProcessThatHasTheFastPath(t *testing.T) {
 	h := nettest.Pair(t, testenv.Options{}).A.Host
 	holder := xdpfab(t, "cat", "-lv", "-i", "veth0", "198.18.0.1:4000").in(h).awaits(onXDP)
-	_, f := patient{check: "program"}.examine(t, h)
-	program(t, "sh", "-ec", strings.TrimPrefix(f.Fix, "sudo ")).in(h).exits(0).said(fmt.Sprintf("pid=%d,", holder.Process.Pid))
+	name := fmt.Sprintf("exe (pid %d)", holder.Process.Pid)
+	if text := tool(t, h, exit.OK, "doctor", "veth0").said("veth0: " + name + " has AF_XDP").stdout.String(); strings.Contains(text, "  fail  ") {
+		t.Error("it found a failure")
+	}
+	var r doctor.Report
+	nettest.Check(t, json.Unmarshal([]byte(tool(t, h, exit.OK, "doctor", "-J", "veth0").stdout.String()), &r))
+	if v := r.Interfaces[0]; v.Holder != name || v.Path != "kernel" {
+		t.Errorf("it says %+v", v)
+	}
+	tool(t, h, exit.OK, "cat", "-l", "-w", "1ms", "-i", "veth0", ":9000").said("is on the kernel path")
+
+	// Where the process is out of sight, its port leads to it.
+	hidden := xdpfab(t, "doctor", "-J", "veth0").env("--")
+	hidden.Path, hidden.Args = "/usr/bin/unshare", append([]string{"unshare", "--pid", "--fork", "--mount-proc"}, hidden.Args...)
+	nettest.Check(t, json.Unmarshal([]byte(hidden.in(h).exits(exit.Shortfall).stdout.String()), &r))
+	findings := r.Interfaces[0].Findings
+	fix := findings[slices.IndexFunc(findings, func(f doctor.Finding) bool { return f.Check == "program" })].Fix
+	program(t, "sh", "-ec", strings.TrimPrefix(fix, "sudo ")).in(h).exits(0).said(fmt.Sprintf("pid=%d,", holder.Process.Pid))
 }
 
 func TestDoctorChangesNothing(t *testing.T) {

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // choice is a flag that takes one of a few values, by their names in any letter case.
@@ -72,6 +74,26 @@ func parseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("use seconds, or a number with a unit: 2, 0.5, 150ms, 1m")
 	}
 	return value, nil
+}
+
+// explainNumber replaces strconv's words about a flag's value.
+func explainNumber(_ *cobra.Command, err error) error {
+	invalid, isValue := errors.AsType[*pflag.InvalidValueError](err)
+	_, isNumber := errors.AsType[*strconv.NumError](err)
+	if !isValue || !isNumber {
+		return err
+	}
+	flag := invalid.GetFlag()
+	remedy := fmt.Sprintf("use a whole number, as in --%s 8", flag.Name)
+	switch kind := flag.Value.Type(); {
+	case kind == "bool":
+		remedy = fmt.Sprintf("give --%s without a value", flag.Name)
+	case kind == "uint16":
+		remedy = fmt.Sprintf("use a whole number up to 65535, as in --%s %s", flag.Name, flag.DefValue)
+	case errors.Is(err, strconv.ErrRange):
+		remedy = fmt.Sprintf("use a number with fewer digits, as in --%s 8", flag.Name)
+	}
+	return fmt.Errorf("--%s is %q: %s", flag.Name, invalid.GetValue(), remedy)
 }
 
 // oneArg accepts a single argument, which what describes.

@@ -52,7 +52,7 @@ says which path a process would get.`,
 	choiceFlag(cmd, &filter.Loopback, "loopback", "list only this loopback level",
 		dgram.LoopbackAny, dgram.LoopbackNone, dgram.LoopbackSupported, dgram.LoopbackOnly)
 	cmd.Flags().StringVar(&fabric, "fabric", "", "list only what is on this `subnet`, or on that of this address")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVarP(&asJSON, "json", "J", false, "print JSON")
 	return cmd
 }
 

@@ -28,7 +28,7 @@ func TestInfoNeedsNoPrivileges(t *testing.T) {
 func TestInfoJSONAndFilters(t *testing.T) {
 	h := nettest.Pair(t, testenv.Options{}).A.Host
 	var got bytes.Buffer
-	p := tool(t, h, exit.OK, "info", "--json", "--loopback", "supported", "--fabric", "198.18.0.77")
+	p := tool(t, h, exit.OK, "info", "-J", "--loopback", "supported", "--fabric", "198.18.0.77")
 	nettest.Check(t, json.Compact(&got, []byte(p.stdout.String())))
 	const want = `[{"interface":"veth0","altnames":[],"path":"kernel","loopback":"supported","up":true,"driver":"veth",` +
 		`"queues":1,"mtu":1500,"fabrics":["198.18.0.0/24","2001:db8::/64"],"xdp_features":null}]`

@@ -53,6 +53,7 @@ but found no fast path or lost datagrams, 130 interrupted without a result,
 		newDetachCommand(),
 		newVersionCommand(),
 	)
+	root.SetFlagErrorFunc(explainNumber)
 	refuseUnknownTopics(root)
 	return root
 }
@@ -94,7 +95,7 @@ func run(ctx context.Context, root *cobra.Command) int {
 	if !started {
 		err = exit.Usagef("%w (see '%s --help')", err, cmd.CommandPath())
 	}
-	line := err.Error()
+	line := withoutMethods.Replace(err.Error())
 	if exit.Code(err) == exit.Interrupted && errors.Is(err, context.Canceled) {
 		line = "interrupted"
 	}

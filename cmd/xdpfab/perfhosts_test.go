@@ -138,3 +138,16 @@ func TestPerfNamesThePortsOfItsFlows(t *testing.T) {
 	line := fmt.Sprintf("-c %v --transport udp --flows 4 --rate 1k", pair.B.IPv4)
 	perfOneLine(tool(t, pair.A.Host, exit.Failure, perfArgs(line)...), "UDP ports 5301 to 5304")
 }
+
+func TestPerfFailsOnAPortThatAFirewallCloses(t *testing.T) {
+	for verdict, port := range map[string]int{"drop": 5301, "reject": 5302} {
+		t.Run(verdict, func(t *testing.T) {
+			t.Parallel()
+			pair := nettest.Pair(t, testenv.Options{})
+			shell(t, pair.B.Host, fmt.Sprintf("nft 'table inet t { chain in { type filter hook input priority 0; udp dport %d %s; }; }'", port, verdict))
+			perfListener(t, pair.B.Host)
+			line := fmt.Sprintf("-c %v --flows 2 --rate 1k -t 50ms", pair.B.IPv4)
+			perfOneLine(tool(t, pair.A.Host, exit.Failure, perfArgs(line)...), fmt.Sprintf("UDP port %d: ", port))
+		})
+	}
+}

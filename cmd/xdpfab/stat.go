@@ -44,6 +44,9 @@ are unknown: a packet that is steered to it may still find no room.`,
 			}
 			var printed uint
 			for s, err := range stat.Watch(cmd.Context(), args[0], interval) {
+				for i := range s.Inspected {
+					s.Inspected[i].Reason = withoutMethods.Replace(s.Inspected[i].Reason)
+				}
 				switch {
 				case err != nil:
 				case asJSON:
@@ -60,7 +63,7 @@ are unknown: a packet that is steered to it may still find no room.`,
 	}
 	durationFlag(cmd, &interval, "interval", "", "time between samples")
 	cmd.Flags().UintVarP(&count, "count", "c", 0, "stop after this many samples (default: at Ctrl-C)")
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print each sample as a line of JSON")
+	cmd.Flags().BoolVarP(&asJSON, "json", "J", false, "print each sample as a line of JSON")
 	return cmd
 }
 

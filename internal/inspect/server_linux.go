@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// patience is what either side has for a request, or for a report.
+	// patience is what either side has for a request, for a report, or to read on.
 	patience = 5 * time.Second
 	// farewell bounds how long the endpoint's end waits for the last records to leave.
 	farewell = 250 * time.Millisecond
@@ -133,7 +133,22 @@ func (s *server) answer(client *net.UnixConn) {
 			_, _ = client.Read(request[:]) // returns when the client has had enough, or is gone
 			cancel()
 		}()
-		_ = s.Record(ctx, client)
+		_ = s.Record(ctx, impatientWriter{client})
+	}
+}
+
+// impatientWriter fails once its client has stopped reading, which would otherwise keep
+// a backlog, and one of the few places at the tap, for ever.
+type impatientWriter struct{ client net.Conn }
+
+func (w impatientWriter) Write(p []byte) (int, error) {
+	for written := 0; ; {
+		_ = w.client.SetWriteDeadline(time.Now().Add(patience)) // Write reports a closed one
+		n, err := w.client.Write(p[written:])
+		written += n
+		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+			return written, err
+		}
 	}
 }
 

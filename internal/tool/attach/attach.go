@@ -17,6 +17,9 @@ import (
 	"github.com/xdpfab/xdpfab/internal/pin"
 )
 
+// MaxEndpoints is the most that dgram.Config.Endpoints takes.
+const MaxEndpoints = 1024
+
 // Options say where the program goes. Detach needs only the first three.
 type Options struct {
 	Interface, Pin string

@@ -26,6 +26,8 @@ type Finding struct {
 	Status Status `json:"status"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"` // a command, if one would help
+
+	holder string // see Verdict
 }
 
 func finding(check string, status Status, format string, args ...any) Finding {
@@ -48,6 +50,7 @@ type Verdict struct {
 	Interface string    `json:"interface"`
 	Path      string    `json:"path"`
 	Reason    string    `json:"reason,omitempty"` // for the kernel path
+	Holder    string    `json:"holder,omitempty"` // the running xdpfab process, if that is the only reason
 	Findings  []Finding `json:"findings"`
 }
 
@@ -73,8 +76,13 @@ func Examine(name string) (Report, error) {
 		}
 		v := Verdict{Interface: i.Name, Path: dgram.PathXDP.String(), Findings: append(examineInterface(i, p), wall.checkTC(i)...)}
 		for _, f := range slices.Concat(v.Findings, r.Host) {
+			if f.holder != "" {
+				v.Path, v.Reason = dgram.PathKernel.String(), f.Detail
+				v.Holder = f.holder
+			}
 			if f.Status == Fail {
 				v.Path, v.Reason = dgram.PathKernel.String(), f.Detail
+				v.Holder = ""
 				break
 			}
 		}
@@ -83,7 +91,7 @@ func Examine(name string) (Report, error) {
 	return r, nil
 }
 
-// Fast reports whether any of the interfaces would get AF_XDP.
+// Fast reports whether any of the interfaces would get AF_XDP, or has it in use.
 func (r Report) Fast() bool {
-	return slices.ContainsFunc(r.Interfaces, func(v Verdict) bool { return v.Path == dgram.PathXDP.String() })
+	return slices.ContainsFunc(r.Interfaces, func(v Verdict) bool { return v.Path == dgram.PathXDP.String() || v.Holder != "" })
 }

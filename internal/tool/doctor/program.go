@@ -3,6 +3,7 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
@@ -19,7 +20,16 @@ func checkOtherProgram(i device.Interface) Finding {
 	if !i.Device.XDP {
 		return finding(check, OK, "no XDP program is attached")
 	}
-	switch status, err := bpf.Inspect(i.Device.Index); {
+	status, err := bpf.Inspect(i.Device.Index)
+	var holder string
+	if err == nil {
+		holder = strings.Join(holders(status.ID), " and ")
+	}
+	switch {
+	case holder != "":
+		f := finding(check, OK, "%s has the fast path on %s, which serves one process at a time", holder, name)
+		f.holder = holder
+		return f
 	case err == nil && len(status.Rules) == 0:
 		return finding(check, Fail, "xdpfab's program is on %s and steers nothing: if it is pinned, open with that folder as Config.Pin; if not, another process holds it", name).
 			fix("sudo ss --udp --all --processes")

@@ -21,6 +21,7 @@ const rescan = 250 * time.Millisecond
 // Options say where a dump goes, and when it ends.
 type Options struct {
 	Out     io.Writer
+	Filter  Filter               // nil passes all
 	Count   uint64               // 0 means no limit
 	Started func(inspect.Report) // called once an endpoint is recording
 }
@@ -107,6 +108,9 @@ func (d *dump) copy(ctx context.Context, c *inspect.Capture) {
 			return
 		}
 		record, missed, err = c.Next()
+		if !d.Filter.passes(record) {
+			record = nil
+		}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -1,6 +1,7 @@
 package perf
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/load"
 )
 
 // DefaultPort is that of the control connection, and of the first flow.
@@ -36,6 +38,7 @@ type Client struct {
 	conn     net.Conn
 	session  agent.Session
 	listener *agent.Remote
+	probed   int // how many of the listener's ports are known to be open
 }
 
 // Connect reaches a [Listener].
@@ -53,7 +56,26 @@ func (c *Client) Ends() (dialer, listener agent.End) { return &c.session, c.list
 // Fit implements Site.
 func (c *Client) Fit(j agent.Job) (agent.Job, error) {
 	j.Addr = addrPort(c.conn.RemoteAddr())
+	if j.Flows > c.probed {
+		if err := c.probe(j); err != nil {
+			return j, err
+		}
+		c.probed = j.Flows
+	}
 	return j, nil
+}
+
+// probe greets the job's ports through kernel sockets. The transports that measure the
+// rings bypass both firewalls, and so would pass where a real service fails.
+func (c *Client) probe(j agent.Job) error {
+	j = agent.Job{Test: agent.Rate, Transport: "udp", Size: load.MinSize, Batch: 1, Flows: j.Flows, Duration: agent.MinDuration, Addr: j.Addr}
+	_, err := c.listener.Do(agent.Request{Op: agent.Listen, Job: j})
+	if err == nil {
+		_, err = c.session.Do(agent.Request{Op: agent.Dial, Job: j})
+	}
+	_, here := c.session.Do(agent.Request{Op: agent.Close})
+	_, there := c.listener.Do(agent.Request{Op: agent.Close})
+	return cmp.Or(err, here, there)
 }
 
 // Link implements Site.

@@ -101,7 +101,10 @@ func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
 	if !r.dials || j.Group.IsValid() { // a group cannot answer
 		return nil
 	}
-	return load.Greet(conn, f.Size)
+	if err := load.Greet(conn, f.Size); err != nil {
+		return fmt.Errorf("UDP port %d: %w", int(j.Addr.Port())+i, err)
+	}
+	return nil
 }
 
 // warmUp brings both ends to the state in which they are measured. The flows take
