@@ -25,11 +25,12 @@ type filter struct {
 	verdicts atomic.Pointer[sources.Verdicts]
 	slow     atomic.Bool // the routing table takes long to list
 
-	mu      sync.Mutex // guards the rest, and is held while the host is read
-	judge   *sources.Judge
-	own     *host.Addresses // what locals was made from
-	locals  []netip.Addr
-	current *notify.Watch // nil unless the last reading succeeded
+	mu       sync.Mutex // guards the rest, and is held while the host is read
+	judge    *sources.Judge
+	own      *host.Addresses // what locals was made from, with prefixed; nil while that is under way
+	prefixed prefixed
+	locals   []netip.Addr
+	current  *notify.Watch // nil unless the last reading succeeded
 }
 
 // filters are those of a device, by VLAN.
@@ -119,8 +120,11 @@ func (d *device) follow(f *filter) error {
 		return err
 	}
 	own := snapshot.Addresses()
+	if f.prefixed.follow(d.host, snapshot, watch.Seen) {
+		f.own = nil
+	}
 	if own != f.own {
-		lost := func(addr netip.Addr) bool { return !own.Reaches(addr, f.link.Index) }
+		lost := func(addr netip.Addr) bool { return !own.Reaches(addr, f.link.Index) && !f.prefixed.addrs[addr] }
 		f.locals = slices.DeleteFunc(f.locals, lost)
 		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
 			return err
@@ -134,7 +138,7 @@ func (d *device) follow(f *filter) error {
 		return err
 	}
 	if own != f.own {
-		f.locals = unicastAddresses(own, f.link.Index)
+		f.locals = slices.AppendSeq(unicastAddresses(own, f.link.Index), maps.Keys(f.prefixed.addrs))
 		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -80,4 +81,17 @@ func deliveredAddresses(routes []localRoute) map[netip.Addr][]int {
 		delete(delivered, addr)
 	}
 	return delivered
+}
+
+func deliveredPrefixes(routes []localRoute) (prefixes []netip.Prefix) {
+	var selective []netip.Prefix
+	for _, r := range routes {
+		switch {
+		case r.sourceBits != 0 || r.tos != 0:
+			selective = append(selective, r.prefix)
+		case r.listed && r.kind == unix.RTN_LOCAL:
+			prefixes = append(prefixes, r.prefix)
+		}
+	}
+	return slices.DeleteFunc(prefixes, func(p netip.Prefix) bool { return slices.ContainsFunc(selective, p.Overlaps) })
 }

@@ -35,6 +35,10 @@ func (s *Snapshot) OwnPrefixes() []netip.Prefix {
 	return own
 }
 
+// LocalPrefixes returns what the table "local" delivers to this host, whatever the source
+// and the TOS. A longer route, also one of the table "main", can overrule a part of each.
+func (s *Snapshot) LocalPrefixes() []netip.Prefix { return deliveredPrefixes(s.local.value) }
+
 // reading is one table of a Snapshot. The zero value has not been read.
 type reading[T any] struct {
 	value T
