@@ -25,12 +25,15 @@ type Datagram struct {
 	NextHop    netip.Addr
 	// Witness asks the socket for evidence that the datagram has left.
 	Witness bool
+	// Control is control messages that replace Source and ECN. A datagram that has them
+	// is for Write, or for Put with Now and without More.
+	Control []byte
 }
 
 func datagramOn(path *connect.Path, p []byte) Datagram {
 	return Datagram{
 		Data: p, Peer: path.Peer, Source: path.Source, Scope: path.Scope, Interface: path.Interface,
-		Unresolved: path.Unresolved, NextHop: path.NextHop,
+		Unresolved: path.Unresolved, NextHop: path.NextHop, Control: path.Control,
 	}
 }
 

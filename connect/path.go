@@ -34,6 +34,9 @@ type Path struct {
 	// has to be told for this peer. Either may be zero.
 	Source netip.Addr
 	Scope  int
+	// Control is the caller's to set: control messages for a kernel socket, which then
+	// say all that Source and Scope would.
+	Control []byte
 
 	settled          bool // good news, which may be trusted until an event says otherwise
 	route, neighbour notify.Watch

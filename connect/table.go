@@ -54,8 +54,9 @@ type Table struct {
 	closed  bool
 	ownZone int // the interface of cfg.Local's zone, which a new name does not change
 
-	cache cache
-	last  *Path
+	cache    cache
+	last     *Path
+	variants map[Override]*Table
 
 	// What follows holds for one epoch of the host.
 	epoch    notify.Watch
@@ -133,6 +134,7 @@ func (t *Table) forgetRoutes() {
 	for _, p := range t.cache.clock {
 		p.settled, p.route = false, notify.Watch{}
 	}
+	t.variants = nil
 }
 
 // Lookup returns the path to peer from local, which may be zero. Neither is

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/layer"
@@ -17,13 +18,11 @@ import (
 // the errno, net.ErrClosed or os.ErrDeadlineExceeded inside. Deadlines
 // interrupt blocked calls. An endpoint belongs to the network namespace of the
 // thread that opened it. Release it with Close or Abort.
-//
-// It is deliberately no syscall.Conn: other stacks would take the descriptor
-// and bypass the fast path.
 type Endpoint struct {
 	c       layer.Layer
 	base    layer.Base
-	replier layer.Replier // c's, as is reader
+	socket  layer.Descriptor // base, unless it is none or the endpoint is framed
+	replier layer.Replier    // c's, as is reader
 	reader  layer.Reader
 	network string
 	unused  string // Config.unused
@@ -35,12 +34,16 @@ type Endpoint struct {
 var (
 	_ net.Conn       = (*Endpoint)(nil)
 	_ net.PacketConn = (*Endpoint)(nil)
+	_ syscall.Conn   = (*Endpoint)(nil)
 )
 
 // stack makes top the layer that the endpoint's calls go to.
 func (e *Endpoint) stack(top layer.Layer) *Endpoint {
 	e.c = top
 	e.replier, e.reader = layer.ReplierOf(top), layer.ReaderOf(top)
+	if e.header == 0 {
+		e.socket, _ = e.base.(layer.Descriptor)
+	}
 	return e
 }
 

@@ -20,7 +20,8 @@ import (
 // too: ipv6.Message is the same type.
 //
 // A datagram is scattered over Buffers, and one that does not fit sets
-// MSG_TRUNC in Flags. OOB gets PKTINFO, with the local address and no interface
+// MSG_TRUNC in Flags. OOB gets the control messages that the socket's options ask
+// for. If they ask for none, it gets PKTINFO, with the local address and no interface
 // index, and then TOS or TCLASS, with the ECN bits, each if it fits; 64 bytes
 // hold both. With MSG_TRUNC in flags, N is the datagram's whole length. With
 // MSG_DONTWAIT, finding nothing is EAGAIN. Any other flag but MSG_WAITFORONE is EINVAL.
@@ -41,6 +42,7 @@ func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 	}
 	defer loan.Return()
 	got := loan.Messages()
+	asked := e.socket != nil && e.socket.Asked() != 0
 	for i := range got {
 		from, m := &got[i], &ms[i]
 		m.N, m.Flags = scatter(m.Buffers, from.Data), 0
@@ -50,7 +52,12 @@ func (e *Endpoint) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 		if flags&cmsg.Trunc != 0 {
 			m.N = len(from.Data)
 		}
-		m.NN = cmsg.Put(m.OOB, from.Local, from.ECN)
+		if asked {
+			n, cut := e.describe(m.OOB, loan, i)
+			m.NN, m.Flags = n, m.Flags|cut
+		} else {
+			m.NN = cmsg.Put(m.OOB, from.Local, from.ECN)
+		}
 		m.Addr = newUDPAddr(from.Peer)
 	}
 	return len(got), nil
@@ -80,10 +87,11 @@ func newUDPAddr(a netip.AddrPort) *net.UDPAddr {
 // but with one flush at the end. It returns the number that it accepted, and an
 // error if that is not all. A nil Addr means the peer.
 //
-// OOB may hold PKTINFO for the source address (the route chooses the interface),
-// TOS or TCLASS for the ECN bits, and UDP_SEGMENT, which cuts the message into
-// datagrams of that size. N counts the bytes accepted, also in the message that
-// failed. Any other control message, and any flag but MSG_DONTWAIT, is EINVAL.
+// OOB may hold any control message. The rings honour PKTINFO, TOS, TCLASS, TTL,
+// HOPLIMIT and UDP_SEGMENT, which cuts the message into datagrams of that size. With
+// another, the kernel sends the message. A class of ECN bits alone is added to Config.TOS.
+// N counts the bytes accepted, also in the message that failed. Any flag but
+// MSG_DONTWAIT is EINVAL.
 func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
 	how := layer.AsSocket | layer.More
 	if bad := flags &^ cmsg.DontWait; bad != 0 {
@@ -129,19 +137,19 @@ func (e *Endpoint) writeMsg(m *ipv4.Message, how layer.Flags, alone bool) (err e
 // writeControlled sends p as the control messages in oob say. alone says that no
 // other message follows before the flush.
 func (e *Endpoint) writeControlled(p, oob []byte, peer netip.AddrPort, how layer.Flags, alone bool) (n, oobn int, err error) {
-	ctl, err := cmsg.Parse(oob)
+	to := layer.Dest{Peer: peer}
+	segment, err := e.control(&to, oob)
 	if err != nil {
-		return 0, 0, e.refuse(invalid(err.Error()))
+		return 0, 0, e.refuse(err)
 	}
-	to := layer.Dest{Peer: peer, Local: ctl.Local, ECN: ctl.ECN}
-	if alone && (ctl.Segment == 0 || len(p) <= ctl.Segment) {
+	if alone && (segment == 0 || len(p) <= segment) {
 		how &^= layer.More // so that the kernel's refusal is returned
 	}
-	n = e.sendSegments(p, ctl.Segment, to)
+	n = e.sendSegments(p, segment, to)
 	for first := n == 0; first || n < len(p); first = false {
 		part := p[n:]
-		if ctl.Segment > 0 && len(part) > ctl.Segment {
-			part = part[:ctl.Segment]
+		if segment > 0 && len(part) > segment {
+			part = part[:segment]
 		}
 		if _, err := e.c.SendTo(part, to, how); err != nil {
 			return n, 0, e.wrap("write", peer, err)

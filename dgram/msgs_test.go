@@ -215,8 +215,8 @@ func TestWriteBatchFlushesOnceAndStopsAtAnError(t *testing.T) {
 			"cut header":    {OOB: []byte{1, 2, 3}},
 			"cut body":      {OOB: controlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(1))[:unix.CmsgLen(2)]},
 			"short PKTINFO": {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_PKTINFO, int32(1))},
-			"TTL":           {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_TTL, int32(9))},
-			"DSCP":          {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_TOS, byte(0xb8))},
+			"TTL of 0":      {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_TTL, int32(0))},
+			"unknown type":  {OOB: controlMessage(unix.IPPROTO_IP, 200, byte(0))},
 		} {
 			if n, err := e.WriteBatch([]ipv4.Message{good, bad, good}, 0); n != 1 || !errors.Is(err, syscall.EINVAL) {
 				t.Fatalf("%s: WriteBatch = %d, %v; want 1, EINVAL", name, n, err)

@@ -158,7 +158,7 @@ func (e *Endpoint) refuse(err error) error {
 // sendSegments returns how many bytes of p, cut into datagrams of that size, it could
 // send as GSO batches.
 func (e *Endpoint) sendSegments(p []byte, size int, to layer.Dest) int {
-	if c, ok := e.c.(layer.Segmenter); ok && size > 0 {
+	if c, ok := e.c.(layer.Segmenter); ok && size > 0 && to.Control == nil {
 		return c.SendSegments(p, size, to)
 	}
 	return 0

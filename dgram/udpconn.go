@@ -20,8 +20,8 @@ func (e *Endpoint) ReadFromUDP(p []byte) (int, *net.UDPAddr, error) {
 	return n, newUDPAddr(from), nil
 }
 
-// ReadMsgUDP is ReadFromUDP that also fills oob, and sets MSG_TRUNC in flags, as
-// ReadBatch does.
+// ReadMsgUDP is ReadFromUDP that also fills oob with the control messages that the
+// socket's options ask for. flags has MSG_TRUNC or MSG_CTRUNC where p or oob was too short.
 func (e *Endpoint) ReadMsgUDP(p, oob []byte) (n, oobn, flags int, addr *net.UDPAddr, err error) {
 	n, oobn, flags, from, err := e.ReadMsgUDPAddrPort(p, oob)
 	if err != nil {
@@ -41,7 +41,8 @@ func (e *Endpoint) ReadMsgUDPAddrPort(p, oob []byte) (n, oobn, flags int, addr n
 	if len(m.Data) > len(p) {
 		flags = cmsg.Trunc
 	}
-	return copy(p, m.Data), cmsg.Put(oob, m.Local, m.ECN), flags, m.Peer, nil
+	oobn, cut := e.describe(oob, loan, 0)
+	return copy(p, m.Data), oobn, flags | cut, m.Peer, nil
 }
 
 // WriteToUDP is WriteTo with a typed address.

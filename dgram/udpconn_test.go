@@ -23,7 +23,7 @@ import (
 func TestEndpointHasTheMethodsOfUDPConn(t *testing.T) {
 	ours, theirs := reflect.ValueOf(new(dgram.Endpoint)), reflect.ValueOf(new(net.UDPConn))
 	for method, want := range theirs.Methods() {
-		if got := ours.MethodByName(method.Name); got.IsValid() == (method.Name == "SyscallConn") || got.IsValid() && got.Type() != want.Type() {
+		if got := ours.MethodByName(method.Name); !got.IsValid() || got.Type() != want.Type() {
 			t.Errorf("%s is %v, and net.UDPConn has %v", method.Name, got, want.Type())
 		}
 	}
@@ -81,7 +81,7 @@ func transcript(t *testing.T, listener, dialled udpConn, peer *net.UDPConn, fami
 	nettest.Check(t, listener.SetDeadline(time.Now().Add(nettest.Patience)))
 	note(listener.ReadFromUDP(p))
 	note(listener.ReadMsgUDP(p, nil))
-	note(listener.ReadMsgUDP(p, nil))
+	note(listener.ReadMsgUDP(p, make([]byte, 64)))
 	note(listener.ReadMsgUDPAddrPort(p, nil))
 	note(listener.WriteToUDP(p, to))
 	heard()
@@ -104,12 +104,8 @@ func transcript(t *testing.T, listener, dialled udpConn, peer *net.UDPConn, fami
 		note(syscall.GetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVBUF))
 		note(syscall.GetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_SNDBUF))
 	}
-	if e, ok := listener.(*dgram.Endpoint); ok {
-		nettest.Check(t, e.Control(sizes))
-	} else {
-		raw, _ := listener.(syscall.Conn).SyscallConn()
-		nettest.Check(t, raw.Control(sizes))
-	}
+	raw, _ := listener.(syscall.Conn).SyscallConn()
+	nettest.Check(t, raw.Control(sizes))
 	nettest.Check(t, listener.SetDeadline(time.Now()))
 	note(listener.ReadFromUDP(p))
 	note(listener.WriteMsgUDP(p, nil, to))

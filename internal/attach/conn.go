@@ -116,13 +116,18 @@ func (c *Conn) awaitNextHop(ctx context.Context) {
 	}
 }
 
-func (c *Conn) Control(fn func(fd uintptr)) error {
-	if err := c.socket.Lend(fn); err != nil {
-		return err
+func (c *Conn) Control(fn func(fd uintptr)) (err error) {
+	c.Flush() // what is queued was sent under the old options
+	c.PauseSocket(func() { err = c.socket.Lend(fn) })
+	if err == nil {
+		c.followOptions()
 	}
+	return err
+}
+
+func (c *Conn) followOptions() {
 	c.Rearrange(func(*batch.Queue) {}) // so that the next send looks its path up again
 	c.readdress()
-	return nil
 }
 
 func (c *Conn) SetMembership(group, source netip.Addr, iface string, member bool) error {

@@ -196,7 +196,7 @@ func (f *facts) offLink() error {
 func (f *facts) bar() error {
 	var why string
 	switch set := f.settings; {
-	case set.Foreign != "" && (f.opts.Obey || f.opts.Adopt != nil):
+	case set.Foreign != "":
 		why = "the socket has " + set.Foreign + ", which the rings cannot honour"
 	case set.Device != 0 && set.Device != f.link.Index:
 		why = "the socket is bound to another interface, by SO_BINDTODEVICE"
@@ -219,6 +219,8 @@ func (f *facts) receiveObstacle() error {
 	switch addr := f.addrs.Local.Addr().WithZone(""); {
 	case f.deaf:
 		return errDeaf
+	case f.settings.Unheard != "":
+		return fmt.Errorf("the kernel has to receive, as the socket has %s", f.settings.Unheard)
 	case f.link.SlaveKind != "":
 		return fmt.Errorf("%s has become a member of a %s, which AF_XDP would bypass", f.link.Name, f.link.SlaveKind)
 	case addr.IsUnspecified(), addr.IsMulticast(), f.own.Reaches(addr, f.link.Index):

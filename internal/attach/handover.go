@@ -14,6 +14,9 @@ import (
 // stopMerging makes the socket fit for a plain read. What it has to read for that is
 // kept for the endpoint's own receives.
 func (s *supervisor) stopMerging() (err error) {
+	if s.socket.Raw() { // only the program can have turned it on
+		return nil
+	}
 	s.core.PauseSocket(func() {
 		err = s.socket.StopMerging(s.salvage)
 	})

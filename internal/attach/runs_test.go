@@ -277,8 +277,11 @@ func TestRunsKeepTheirPlace(t *testing.T) {
 func TestRunsReturnToTheRingWithoutGSO(t *testing.T) {
 	onOneCore(t)
 	f := newFlow(t, nettest.IPv4, dgram.Config{Firewall: dgram.FirewallBypass})
-	// The kernel refuses GSO without checksums.
-	nettest.Check(t, f.Control(func(fd uintptr) { nettest.Check(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_NO_CHECK, 1)) }))
+	// The kernel refuses GSO without checksums. The endpoint must not see the option,
+	// for which it would leave the rings.
+	var socket int
+	nettest.Check(t, f.Control(func(fd uintptr) { socket = int(fd) }))
+	nettest.Check(t, unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
 	for _, send := range []func(dgram.Flags, ...int){f.sendBatch, f.send} {
 		f.byKernel(func() { send(0, equal(20, 1200)...) })
 		if got := f.byKernel(func() { send(0, equal(20, 1200)...) }); got != 0 {

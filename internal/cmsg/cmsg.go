@@ -4,7 +4,6 @@ package cmsg
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -12,8 +11,6 @@ import (
 
 // Room is enough for what Put writes.
 const Room = 64
-
-const ecnMask = 3
 
 // Put writes to oob the PKTINFO and the TOS or TCLASS that the kernel would for
 // a datagram received at local, each only if it fits, and returns their length.
@@ -40,8 +37,8 @@ func Put(oob []byte, local netip.Addr, ecn uint8) (n int) {
 
 var errMalformed = errors.New("OOB is malformed: pass whole control messages, such as OOB[:NN] of a received datagram")
 
-// Parse reads the control messages of a send. It refuses those that an endpoint
-// cannot honour.
+// Parse reads the control messages of a send. It leaves the kernel to judge those that it
+// does not know.
 func Parse(oob []byte) (Control, error) {
 	var c Control
 	for len(oob) > 0 {
@@ -66,38 +63,45 @@ func (c *Control) set(k kind, data []byte) error {
 		if len(data) != unix.SizeofInet4Pktinfo {
 			return errMalformed
 		}
-		c.Local = addr4(data, source4At)
+		c.Local, c.Index = addr4(data, source4At), int(native.Uint32(data[index4At:]))
 	case pktinfo6:
 		if len(data) != unix.SizeofInet6Pktinfo {
 			return errMalformed
 		}
-		c.Local = addr6(data)
-	case tos4, class6:
-		return c.setClass(data)
+		c.Local, c.Index = addr6(data), int(native.Uint32(data[index6At:]))
+	case tos4, class6, ttl4, hops6:
+		return c.setMark(k, data)
 	case udpSegment:
 		if len(data) != 2 {
 			return errMalformed
 		}
 		c.Segment = int(native.Uint16(data))
 	default:
-		return fmt.Errorf("OOB has a control message of level %d and type %d: use only PKTINFO, TOS, TCLASS and UDP_SEGMENT", k.level(), k.typ())
+		c.foreign = true
 	}
 	return nil
 }
 
-func (c *Control) setClass(data []byte) error {
-	var class uint32
-	switch len(data) {
-	case 1:
-		class = uint32(data[0])
-	case 4:
-		class = native.Uint32(data)
+// setMark takes a TTL or a class.
+func (c *Control) setMark(k kind, data []byte) error {
+	var value uint32
+	switch {
+	case len(data) == 4:
+		value = native.Uint32(data)
+	case len(data) == 1 && k == tos4:
+		value = uint32(data[0])
 	default:
 		return errMalformed
 	}
-	if class > ecnMask {
-		return fmt.Errorf("OOB has the traffic class %#x: give only the two ECN bits there, and the rest in Config.TOS", class)
+	c.v4 = c.v4 || k.level() == unix.SOL_IP
+	c.v6 = c.v6 || k.level() == unix.SOL_IPV6
+	switch isClass := k == tos4 || k == class6; {
+	case value > 255 || value == 0 && !isClass:
+		c.foreign = true
+	case isClass:
+		c.Class, c.HasClass = uint8(value), true
+	default:
+		c.TTL = uint8(value)
 	}
-	c.ECN = uint8(class)
 	return nil
 }

@@ -20,6 +20,8 @@ const (
 	pktinfo6   kind = unix.SOL_IPV6<<32 | unix.IPV6_PKTINFO
 	tos4       kind = unix.SOL_IP<<32 | unix.IP_TOS
 	class6     kind = unix.SOL_IPV6<<32 | unix.IPV6_TCLASS
+	ttl4       kind = unix.SOL_IP<<32 | unix.IP_TTL
+	hops6      kind = unix.SOL_IPV6<<32 | unix.IPV6_HOPLIMIT
 	error4     kind = unix.SOL_IP<<32 | unix.IP_RECVERR
 	error6     kind = unix.SOL_IPV6<<32 | unix.IPV6_RECVERR
 	udpSegment kind = unix.SOL_UDP<<32 | unix.UDP_SEGMENT
@@ -47,6 +49,11 @@ func add(oob []byte, k kind, size int) (data []byte, n int) {
 	n = space(size)
 	oob = oob[:n]
 	clear(oob)
+	putHeader(oob, k, size)
+	return oob[headerSize:][:size], n
+}
+
+func putHeader(oob []byte, k kind, size int) {
 	if wordSize == 8 {
 		native.PutUint64(oob, uint64(headerSize+size))
 	} else {
@@ -54,7 +61,6 @@ func add(oob []byte, k kind, size int) (data []byte, n int) {
 	}
 	native.PutUint32(oob[wordSize:], uint32(k.level()))
 	native.PutUint32(oob[wordSize+4:], uint32(k.typ()))
-	return oob[headerSize:][:size], n
 }
 
 // next splits the first message off oob. ok is false if oob does not begin with a

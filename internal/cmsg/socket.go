@@ -22,9 +22,7 @@ func PutClass(oob []byte, ipv4 bool, class uint8) int {
 	if ipv4 {
 		k = tos4
 	}
-	data, n := add(oob, k, 4)
-	native.PutUint32(data, uint32(class))
-	return n
+	return putInt(oob, k, class)
 }
 
 // PutSource writes the PKTINFO of a send. A zero source or interface index leaves
@@ -75,7 +73,7 @@ func (r *Received) Parse(oob []byte) {
 			r.Local, r.Interface = addr4(data, destination4At), int(native.Uint32(data[index4At:]))
 		case k == pktinfo6 && len(data) >= unix.SizeofInet6Pktinfo:
 			r.Local, r.Interface = addr6(data), int(native.Uint32(data[index6At:]))
-		case k == stampRead && len(data) >= 16:
+		case (k == stampRead || k == stampAsk && wordSize == 8) && len(data) >= 16:
 			r.Time = int64(native.Uint64(data))*1e9 + int64(native.Uint64(data[8:]))
 		}
 	}

@@ -47,7 +47,7 @@ func (s *Socket) Trace(arrived func(*packet.Message, udp.Arrival)) error {
 		return nil
 	}
 	s.Sieve.Store(new(func(m *packet.Message, a udp.Arrival) bool {
-		if !s.groups.hears(m.Local, a.Link) {
+		if a.Link != 0 && !s.groups.hears(m.Local, a.Link) {
 			return false
 		}
 		if arrived != nil && a.Time != 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/endpoint"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/notify"
@@ -44,15 +45,50 @@ type watchedLink struct {
 func (s *Socket) Routes() Routes { return Routes{socket: s} }
 
 func (r *Routes) Lookup(peer netip.AddrPort, local netip.Addr) *connect.Path {
-	if r.table == nil && !r.open() {
+	if !r.ready() {
 		return r.guess(peer, local)
+	}
+	path := r.table.Lookup(peer, local)
+	r.looked = path.Interface
+	if path.Err != nil && (r.settings.OwnRoutes || r.settings.OwnGroupRoutes && peer.Addr().IsMulticast() && path.Scope == 0) {
+		return r.guess(peer, local)
+	}
+	return path
+}
+
+// LookupControlled implements endpoint.ControlRouter.
+func (r *Routes) LookupControlled(peer netip.AddrPort, c *cmsg.Control) *connect.Path {
+	if !r.ready() {
+		return r.guess(peer, c.Local)
+	}
+	o := connect.Override{TOS: r.settings.TOS, TTL: c.TTL, Priority: r.settings.Priority, Device: c.Index}
+	if c.HasClass {
+		o.TOS = c.Class
+	}
+	if c.HasClass && peer.Addr().Is4() {
+		o.Priority = [...]uint32{0, 2, 6, 4}[c.Class>>3&3] // the kernel's ip_tos2prio
+	}
+	// The kernel is left to weigh two interfaces, and an IPv4 PKTINFO that has no source
+	// against the bound address.
+	bound := r.addrs.Local.Addr()
+	unbinds := bound.Is4() && !bound.IsUnspecified() && !c.Local.IsValid()
+	if c.Index != 0 && (unbinds || r.settings.Device != 0 || r.addrs.Scope != 0 || peer.Addr().Zone() != "") {
+		return r.guess(peer, c.Local)
+	}
+	path := r.table.Variant(o).Lookup(peer, c.Local)
+	r.looked = path.Interface
+	return path
+}
+
+// ready reports whether there is a table, which it makes true to the socket.
+func (r *Routes) ready() bool {
+	if r.table == nil && !r.open() {
+		return false
 	}
 	if s := r.socket; r.addrs != s.Where() || r.settings != s.Settings() {
 		r.table.Reset(r.describe())
 	}
-	path := r.table.Lookup(peer, local)
-	r.looked = path.Interface
-	return path
+	return true
 }
 
 func (r *Routes) open() bool {

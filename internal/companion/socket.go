@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 
 	"github.com/xdpfab/xdpfab/internal/fastpath"
@@ -26,13 +27,14 @@ type Socket struct {
 	*udp.Reader
 	Port *fastpath.SharedSocket // nil without SO_REUSEPORT
 
-	opts     *layer.Options
-	user     user
-	host     atomic.Pointer[host.Host] // nil until it is first needed
-	named    atomic.Pointer[host.Link] // the latest interface called Options.Interface, or nil
-	addrs    atomic.Pointer[Addrs]
-	settings atomic.Pointer[udp.Settings] // nil while they have to be read
-	groups   groups
+	opts      *layer.Options
+	user      user
+	host      atomic.Pointer[host.Host] // nil until it is first needed
+	named     atomic.Pointer[host.Link] // the latest interface called Options.Interface, or nil
+	addrs     atomic.Pointer[Addrs]
+	settings  atomic.Pointer[udp.Settings] // nil while they have to be read
+	rereading sync.Mutex                   // keeps an older reading from replacing a newer
+	groups    groups
 }
 
 // Addrs are those of a Socket. Nobody may change them.
@@ -157,12 +159,23 @@ func (s *Socket) Settings() *udp.Settings {
 	return s.Settings()
 }
 
-// Lend runs fn on the descriptor, and follows the options that it sets.
+// Lend runs fn on the descriptor, and follows the options that it sets. Nobody may read
+// the socket meanwhile.
 func (s *Socket) Lend(fn func(fd uintptr)) error {
-	before := s.Settings()
-	err := s.Socket.Lend(fn)
-	if after := s.Socket.Settings(); err == nil && after != *before {
+	defer s.readSettings()
+	return s.Socket.Lend(fn)
+}
+
+// MakeRaw precedes the program's reading or writing of the descriptor.
+func (s *Socket) MakeRaw() error {
+	defer s.readSettings()
+	return s.Socket.MakeRaw(s.opts.Timestamps)
+}
+
+func (s *Socket) readSettings() {
+	s.rereading.Lock()
+	defer s.rereading.Unlock()
+	if after := s.Socket.Settings(); after != *s.Settings() {
 		s.settings.Store(&after)
 	}
-	return err
 }

@@ -16,6 +16,8 @@ const maxLeftovers, leftoverCost = 64 << 20, 128
 type leftovers struct {
 	source   Source
 	messages []layer.Message
+	controls [][]byte // of each message
+	lent     [][]byte // of those of the last Read
 }
 
 // giveWay takes a retired source out of the list. With keep, its leftovers take its place.
@@ -42,29 +44,29 @@ func (r *receiver) Salvage(feed Feed) {
 // PauseSocket runs fn while no receiver reads the socket.
 func (r *receiver) PauseSocket(fn func()) {
 	s := &r.companion
+	defer r.Wake()
 	r.copying.Lock()
+	defer r.copying.Unlock()
 	s.paused.Store(true)
+	defer s.paused.Store(false)
 	for s.state.Load()&polling != 0 {
 		runtime.Gosched()
 	}
 	fn()
-	s.paused.Store(false)
-	r.copying.Unlock()
-	r.Wake()
 }
 
 // copyUnread returns a source with what s holds, or nil if that is nothing.
 func (r *receiver) copyUnread(s *Source) *Source {
 	rest := new(leftovers)
 	for full := false; !r.isShut.Load() && (!full || !s.kernel); s.done() { // a socket can be filled for ever
-		ms := s.batch[s.to:] // which were read ahead
+		first, ms := s.to, s.batch[s.to:] // which were read ahead
 		if len(ms) == 0 {
-			ms = s.feed.Read(MaxLoan, nil)
+			first, ms = 0, s.feed.Read(MaxLoan, nil)
 		}
 		if len(ms) == 0 {
 			break
 		}
-		for _, m := range ms {
+		for i, m := range ms {
 			full = r.kept.Load() > maxLeftovers
 			if full {
 				r.forfeited.Add(1)
@@ -73,6 +75,7 @@ func (r *receiver) copyUnread(s *Source) *Source {
 			r.kept.Add(int64(len(m.Data) + leftoverCost))
 			m.Data = bytes.Clone(m.Data)
 			rest.messages = append(rest.messages, m)
+			rest.controls = append(rest.controls, bytes.Clone(describe(s.feed, first+i)))
 		}
 	}
 	if len(rest.messages) == 0 {
@@ -86,11 +89,14 @@ func (r *receiver) copyUnread(s *Source) *Source {
 func (l *leftovers) Read(limit int, _ []byte) []layer.Message {
 	ms := l.messages[:min(limit, len(l.messages))]
 	l.messages = l.messages[len(ms):]
+	l.lent, l.controls = l.controls[:len(ms)], l.controls[len(ms):]
 	for _, m := range ms {
 		l.source.in.kept.Add(-int64(len(m.Data) + leftoverCost))
 	}
 	return ms
 }
+
+func (l *leftovers) Describe(i int) []byte { return l.lent[i] }
 
 func (l *leftovers) Done() bool {
 	if len(l.messages) == 0 {

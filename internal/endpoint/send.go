@@ -41,7 +41,7 @@ func (s *sender) Send(p []byte, flags layer.Flags) (seq uint64, err error) {
 }
 
 func (s *sender) SendTo(p []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
-	if to.Context == 0 {
+	if to.Context == 0 && to.Control == nil {
 		return s.Reply(p, to.Peer, flags, to.Local, to.ECN)
 	}
 	s.q.Lock()
@@ -174,6 +174,9 @@ func (s *sender) accept(p []byte, to *layer.Dest, flags layer.Flags) (uint64, er
 		return 0, err
 	}
 	s.lastPeer = peer
+	if to.Control != nil {
+		return s.acceptControlled(p, peer, to.Control, flags)
+	}
 	local := to.Local.Unmap()
 	if !s.routed && flags&^layer.DontWait == layer.AsSocket && needsNoRoute(peer.Addr(), local) {
 		return s.write(&batch.Datagram{Data: p, Peer: peer, Source: local, ECN: to.ECN})

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/cq"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
@@ -107,6 +108,8 @@ type Dest struct {
 	ECN   uint8
 	// Context comes back in the completion.
 	Context uint64
+	// Control replaces Local and ECN. It is only for a Descriptor, and with AsSocket.
+	Control *cmsg.Control
 }
 
 // Message converts to dgram.Message. Addresses are never IPv4-mapped.

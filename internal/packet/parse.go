@@ -98,3 +98,16 @@ func parseIPv6(m *Message, ip []byte, trustUnfinished bool) bool {
 	m.ECN = h[1] >> 4 & ecnMask
 	return true
 }
+
+// Marks returns the TTL or hop limit of a frame that Parse has taken, and its TOS or
+// traffic class.
+func Marks(frame []byte) (ttl, class uint8) {
+	ip := frame[ethLen:]
+	if binary.BigEndian.Uint16(frame[12:]) == typeVLAN {
+		ip = ip[tagLen:]
+	}
+	if ip[0]>>4 == 4 {
+		return ip[8], ip[1]
+	}
+	return ip[7], ip[0]<<4 | ip[1]>>4
+}

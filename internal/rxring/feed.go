@@ -49,6 +49,7 @@ type Feed struct {
 	longBatches         uint32
 	joined              []byte // frames of several descriptors, put together
 	messages            [endpoint.MaxLoan]layer.Message
+	origins             origins
 }
 
 // New precedes the steering of rx's traffic.
@@ -138,6 +139,7 @@ func (f *Feed) parse(ms []layer.Message) int {
 	descs := f.ring.Span(f.next, f.end)
 	n := packet.ParseRun(ms, f.mem, descs)
 	f.next += uint32(n)
+	f.origins.run = descs[:n]
 	var boot int64 // the program has written the time since then over each frame's first bytes
 	if f.Options.Timestamps {
 		boot = bootTime()
@@ -167,6 +169,7 @@ func (f *Feed) parse(ms []layer.Message) int {
 		if m.Local.Is6() {
 			m.Peer, m.Local = netip.AddrPortFrom(f.Socket.Zone(m.Peer.Addr(), f.Link.Index), m.Peer.Port()), f.Socket.Zone(m.Local, f.Link.Index)
 		}
+		f.origins.frames[n] = frame
 		n++
 	}
 	if n == 0 && f.released != f.next {

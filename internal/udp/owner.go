@@ -11,6 +11,9 @@ import (
 // successor has given up.
 const reclaimInterval = time.Second
 
+// firstToken is more than any program sets SO_RCVLOWAT to.
+const firstToken = 1 << 30
+
 // ownership decides who turns a shared socket's error queue off. A plain reader would
 // get every peer's ICMP errors, and never empty the queue; an endpoint needs it. So
 // the last endpoint to claim the socket owns the queue, and turns it off as it leaves.
@@ -39,8 +42,10 @@ func (s *Socket) Offer() {
 		if s.owner.token != 0 {
 			return nil
 		}
-		s.owner.token = 1<<30 | rand.IntN(1<<30)
-		s.claim()
+		s.owner.token = firstToken | rand.IntN(firstToken)
+		if !s.raw.Load() {
+			s.claim()
+		}
 		s.owner.reclaim = time.AfterFunc(reclaimInterval, s.reclaim)
 		if s.owner.leaving {
 			s.leave()

@@ -28,6 +28,7 @@ type buffers struct {
 	parts    []parts
 	data     []byte
 	messages [maxMessages]packet.Message
+	origins  [maxMessages]uint8 // the header of each message
 }
 
 var spareBuffers = spare.List[buffers]{New: func() *buffers { return newBuffers(fewBuffers) }}
@@ -157,7 +158,17 @@ func (r *Reader) retry(errno unix.Errno) bool {
 		return errno == unix.EINTR
 	}
 	r.socket.readErrors()
+	r.socket.noteRefusal(errno)
 	return !r.socket.user.Interrupted()
+}
+
+// Describe implements endpoint.Describer.
+func (r *Reader) Describe(i int) []byte {
+	if r.buffers == nil {
+		return nil
+	}
+	at := r.origins[i]
+	return r.parts[at].received(&r.headers[at])
 }
 
 // Done implements endpoint.Feed.
@@ -232,7 +243,7 @@ func (r *Reader) split() (n int) {
 		rest := current.Data
 		for more := true; more; more = len(rest) > 0 && n < len(ms) {
 			size := min(r.segment, len(rest))
-			ms[n] = *current
+			ms[n], r.origins[n] = *current, uint8(r.next-1)
 			ms[n].Data, rest = rest[:size:size], rest[size:]
 			n++
 		}

@@ -72,6 +72,9 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 		case !IsICMP(errno) || blame.isOwn(s):
 			return 0, first, os.NewSyscallError("sendmsg", errno)
 		}
+		if errno == unix.ECONNREFUSED { // which has no local cause
+			s.noteRefusal(errno)
+		}
 		if err := s.interruption(now); err != nil {
 			return 0, 1, err
 		}
@@ -111,7 +114,7 @@ func (b *suspect) isOwn(s *Socket) bool {
 // sendOnce returns how many headers the kernel took. The first carries the leading
 // first datagrams.
 func (s *Socket) sendOnce(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
-	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Witness && !d.Source.IsValid() {
+	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Witness && !d.Source.IsValid() && d.Control == nil {
 		return 1, s.sendTo(d)
 	}
 	out := scratches.Get()
@@ -227,6 +230,12 @@ func (s *Socket) address(out *scratch, i int, d *batch.Datagram, data []byte, se
 	}
 	if d.Witness {
 		control += cmsg.PutWitness(p.control[control:])
+	}
+	if d.Control != nil {
+		all := append(p.control[:control], d.Control...)
+		p.point(&out.headers[i], data, name, len(all))
+		out.headers[i].Control = &all[0]
+		return
 	}
 	is4 := d.Peer.Addr().Is4()
 	if d.ECN != 0 {

@@ -3,9 +3,12 @@ package udp
 import (
 	"cmp"
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/cmsg"
 )
 
 // Settings are what a socket's options, and the host's defaults for them, make of
@@ -18,35 +21,14 @@ type Settings struct {
 	GroupTTL4, GroupTTL6 uint8
 	FlowLabels           bool // IPv6 datagrams get one
 	Device               int  // the only interface that it hears, or 0
-	// Foreign names an option that frames built elsewhere would not honour, or is "".
-	Foreign string
-}
-
-type namedOption struct {
-	name        string
-	level, code int
-}
-
-// foreign are the options whose every value but zero needs the kernel.
-var foreign = []namedOption{
-	{"SO_DONTROUTE", unix.SOL_SOCKET, unix.SO_DONTROUTE},
-	{"SO_NO_CHECK", unix.SOL_SOCKET, unix.SO_NO_CHECK},
-	{"UDP_CORK", unix.SOL_UDP, unix.UDP_CORK},
-	{"UDP_ENCAP", unix.SOL_UDP, unix.UDP_ENCAP},
-	{"UDP_SEGMENT", unix.SOL_UDP, unix.UDP_SEGMENT},
-	{"UDP_NO_CHECK6_TX", unix.SOL_UDP, unix.UDP_NO_CHECK6_TX},
-	{"IP_TRANSPARENT", unix.SOL_IP, unix.IP_TRANSPARENT},
-	{"IP_UNICAST_IF", unix.SOL_IP, unix.IP_UNICAST_IF},
-	{"IPV6_UNICAST_IF", unix.SOL_IPV6, unix.IPV6_UNICAST_IF},
-	{"IPV6_FLOWINFO_SEND", unix.SOL_IPV6, 33},
-}
-
-// foreignBlobs are the options that need the kernel unless they are empty.
-var foreignBlobs = []namedOption{
-	{"IP_OPTIONS", unix.SOL_IP, unix.IP_OPTIONS},
-	{"IPV6_HOPOPTS", unix.SOL_IPV6, unix.IPV6_HOPOPTS},
-	{"IPV6_DSTOPTS", unix.SOL_IPV6, unix.IPV6_DSTOPTS},
-	{"IPV6_RTHDR", unix.SOL_IPV6, unix.IPV6_RTHDR},
+	// Asked are the control messages that the program has turned on.
+	Asked cmsg.Kinds
+	// Foreign names an option that frames built elsewhere would not honour, and Unheard one
+	// that needs the kernel to receive. Either may be "".
+	Foreign, Unheard string
+	// OwnRoutes says that the kernel may send where a route lookup fails, and OwnGroupRoutes
+	// says so of groups, as IP_MULTICAST_IF cannot be read back.
+	OwnRoutes, OwnGroupRoutes bool
 }
 
 // option is 0 for one of the other family, or of a later kernel.
@@ -89,24 +71,6 @@ func (s *Socket) noteHopLimits(old4, old6 uint8) {
 	}
 }
 
-// Lend is Control for a function that may set any option.
-func (s *Socket) Lend(fn func(fd uintptr)) error {
-	return s.Control(func(fd int) error {
-		v4, v6 := s.hopLimits()
-		s.merging.Store(true)  // as fn may turn it on
-		s.onePeer.Store(false) // or connect anew
-		defer func() {
-			s.state.Lock()
-			defer s.state.Unlock()
-			s.noteHopLimits(v4, v6)
-			s.noteTOS()
-			s.merging.Store(s.option(unix.SOL_UDP, unix.UDP_GRO) != 0)
-		}()
-		fn(uintptr(fd))
-		return nil
-	})
-}
-
 // noteTOS keeps the rest of the TOS for the datagrams that have ECN bits of their own.
 func (s *Socket) noteTOS() {
 	if s.v4 {
@@ -135,52 +99,62 @@ func (s *Socket) readSettings() Settings {
 		FlowLabels: v6(unix.IPV6_AUTOFLOWLABEL) != 0,
 		Device:     s.option(unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX),
 		Priority:   uint32(s.option(unix.SOL_SOCKET, unix.SO_PRIORITY)),
-		Foreign:    s.foreignOption(),
+		Asked:      s.program.asked &^ errorReports,
 	}
-	switch class := v6(unix.IPV6_TCLASS); {
-	case !s.v4:
+	if s.program.touched {
+		s.noteOptions(&set)
+	}
+	class, mode := v6(unix.IPV6_TCLASS), v4(unix.IP_MTU_DISCOVER)
+	if !s.v4 {
 		set.TOS = class
+	}
+	switch {
+	case s.raw.Load():
+		set.Foreign = "had a Read or Write through SyscallConn"
 	case s.v6 && class != set.TOS:
 		set.Foreign = "an IP_TOS that differs from IPV6_TCLASS"
+	case s.v4 && (mode == unix.IP_PMTUDISC_DONT || mode == unix.IP_PMTUDISC_INTERFACE || mode == unix.IP_PMTUDISC_OMIT):
+		set.Foreign = "no DF bit, by IP_MTU_DISCOVER or net.ipv4.ip_no_pmtu_disc"
 	}
 	return set
 }
 
-func (s *Socket) foreignOption() string {
-	for _, o := range foreign {
-		if s.option(o.level, o.code) != 0 {
-			return o.name
+// noteOptions looks for those that the rings do not honour.
+func (s *Socket) noteOptions(set *Settings) {
+	for _, o := range slices.Concat(options, unlisted()) {
+		if o.effect < kernelReceives || !s.isSet(o) {
+			continue
 		}
-	}
-	for _, o := range foreignBlobs {
-		if n, errno := s.length(o.level, o.code, 8); errno == 0 && n > 0 {
-			return o.name
+		if o.effect == kernelReceives {
+			set.Unheard = cmp.Or(set.Unheard, o.name)
+			set.Asked |= cmsg.Others
+		} else {
+			set.Foreign = cmp.Or(set.Foreign, o.name)
 		}
+		set.OwnRoutes = set.OwnRoutes || o.effect == kernelRoutes
 	}
-	// A classic filter gives its length, and an eBPF one EACCES.
-	if n, errno := s.length(unix.SOL_SOCKET, unix.SO_GET_FILTER, 0); errno == unix.EACCES || errno == 0 && n > 0 {
-		return "a socket filter"
+	if s.askedForStamps() {
+		set.Foreign = cmp.Or(set.Foreign, "SO_TIMESTAMPING")
+		set.Asked |= cmsg.Stamps
 	}
-	if s.option(unix.SOL_SOCKET, unix.SO_MAX_PACING_RATE) != -1 {
-		return "SO_MAX_PACING_RATE"
+	if s.filtered() {
+		set.Foreign = cmp.Or(set.Foreign, "a socket filter")
 	}
-	mode := s.option(unix.SOL_IP, unix.IP_MTU_DISCOVER)
-	if s.v4 && (mode == unix.IP_PMTUDISC_DONT || mode == unix.IP_PMTUDISC_INTERFACE || mode == unix.IP_PMTUDISC_OMIT) {
-		return "no DF bit, by IP_MTU_DISCOVER or net.ipv4.ip_no_pmtu_disc"
-	}
-	return ""
+	set.OwnRoutes = set.OwnRoutes || s.v6 && s.option(unix.SOL_IP, unix.IP_FREEBIND) != 0 // any IPv6 source will do
+	set.OwnGroupRoutes = true
 }
 
-// Trace makes the kernel tell when and on which interface each datagram arrived.
-func (s *Socket) Trace() error {
-	return s.Control(func(int) (err error) {
-		set := s.setter(&err)
-		// SO_TIMESTAMPNS would give the time of reading where it has no other.
-		set(true, unix.SOL_SOCKET, unix.SO_TIMESTAMPING_NEW, unix.SOF_TIMESTAMPING_RX_SOFTWARE|unix.SOF_TIMESTAMPING_SOFTWARE)
-		set(s.v4, unix.SOL_IP, unix.IP_PKTINFO, 1)
-		set(s.v6, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1)
-		return err
-	})
+// isSet takes the first bytes of an option that is no int for one. They are not zero in
+// an extension header, nor in IP options that say anything.
+func (s *Socket) isSet(o option) bool {
+	value, err := unix.GetsockoptInt(s.fd, o.level, o.code)
+	return err == nil && value != o.unset
+}
+
+func (s *Socket) filtered() bool {
+	// A classic filter gives its length, and an eBPF one EACCES.
+	n, errno := s.length(unix.SOL_SOCKET, unix.SO_GET_FILTER, 0)
+	return errno == unix.EACCES || errno == 0 && n > 0
 }
 
 // PathMTU is that of a connected socket's route, or 0.

@@ -31,6 +31,11 @@ func Adopt(conn *net.UDPConn, o Options, u User) (*Socket, error) {
 	s.peer, _ = s.Peer()
 	s.drops.last = s.usage()[unix.SK_MEMINFO_DROPS]
 	s.merging.Store(true) // until StopMerging
+	s.program = program{touched: true, asked: s.reporting()}
+	if s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) >= firstToken { // an endpoint has had it
+		s.program.asked &^= errorReports
+		s.program.traced = true
+	}
 	if err = s.checkAdoptable(local.Port()); err == nil {
 		err = s.configure(o, false)
 	}

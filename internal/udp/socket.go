@@ -57,14 +57,18 @@ type Socket struct {
 	busy       atomic.Bool
 	batched    atomic.Bool   // it has been read through buffers, which can split what is merged
 	left       atomic.Bool   // the error queue is a successor's
+	raw        atomic.Bool   // the program reads or writes the descriptor
 	tos        atomic.Uint32 // as set
 	icmpErrors atomic.Uint64
+
+	lending sync.Mutex // is taken before mu, and held while the reports are not as the endpoint needs them
 
 	state      sync.Mutex // is taken after mu, and guards these
 	ttl4, ttl6 uint8      // as set, or 0
 	drops      dropCount
 	owner      ownership
 	watching   watching
+	program    program
 
 	peer       netip.AddrPort
 	out        sender

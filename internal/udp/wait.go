@@ -95,9 +95,9 @@ func (s *Socket) SetQuiet() {
 	s.batched.Store(false)
 }
 
-// merge turns UDP_GRO on, unless the socket is shared. It needs s.state.
+// merge turns UDP_GRO on, unless others may read the socket. It needs s.state.
 func (s *Socket) merge(fd int) {
-	if s.owner.token == 0 && unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
+	if s.owner.token == 0 && !s.program.unmerging && unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
 		s.merging.Store(true)
 	}
 }

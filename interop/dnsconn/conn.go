@@ -14,6 +14,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+
 	"github.com/xdpfab/xdpfab/dgram"
 )
 
@@ -31,7 +34,12 @@ import (
 func New(e *dgram.Endpoint) net.PacketConn { return newConn(e) }
 
 func newConn(e *dgram.Endpoint) *conn {
-	return &conn{PacketConn: e, e: e, wildcard: e.LocalAddr().(*net.UDPAddr).IP.IsUnspecified()}
+	wildcard := e.LocalAddr().(*net.UDPAddr).IP.IsUnspecified()
+	if wildcard { // each fails on an endpoint that lacks its family
+		_ = ipv4.NewPacketConn(e).SetControlMessage(ipv4.FlagDst, true)
+		_ = ipv6.NewPacketConn(e).SetControlMessage(ipv6.FlagDst, true)
+	}
+	return &conn{PacketConn: e, e: e, wildcard: wildcard}
 }
 
 type conn struct {
@@ -47,7 +55,7 @@ func (c *conn) ReadFrom(p []byte) (int, net.Addr, error) {
 	if !c.wildcard {
 		return c.e.ReadFrom(p)
 	}
-	var oob [64]byte
+	var oob [128]byte
 	n, oobn, _, from, err := c.e.ReadMsgUDPAddrPort(p, oob[:])
 	if err != nil {
 		return 0, nil, err
