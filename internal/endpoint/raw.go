@@ -51,6 +51,6 @@ func (s *sender) WriteRaw(try func() (done bool, err error)) error {
 		if done, err := try(); done || err != nil {
 			return err
 		}
-		time.Sleep(retryPause)
+		time.Sleep(shortestNap)
 	}
 }
