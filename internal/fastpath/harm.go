@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
 
 // A program on a veth takes TSO and GSO from its peer. Bulk TCP then crawls, and GSO
@@ -36,6 +37,8 @@ const (
 	distrust = time.Minute
 	// unsteering bounds the endpoints' time to move to their sockets, which keeps their order.
 	unsteering = 30 * time.Millisecond
+	// runningDry is the time for a veth's poll loop to deliver what it holds.
+	runningDry = 10 * time.Millisecond
 )
 
 // suspicion is a kind of harm.
@@ -192,8 +195,25 @@ func (g *guard) detach(s *suspicion, rate float64) {
 	for end := time.Now().Add(unsteering); g.d.hasRules() && time.Now().Before(end); {
 		time.Sleep(time.Millisecond)
 	}
-	_ = g.d.program.Detach() // which fails only where the program is gone anyway
+	g.detachGently()
 	g.last, g.returnAt = g.readLink(), time.Now().Add(s.trial)
+}
+
+// detachGently loses nothing on a busy link. A detach ends veth's poll loop, and frees the
+// frames that wait for it. With GRO on the loop lives on, and runs dry, as a peer that has
+// its TSO back sends past it.
+func (g *guard) detachGently() {
+	detach := func() { _ = g.d.program.Detach() } // which fails only where the program is gone anyway
+	err := g.d.host.Do(func() error {
+		nic.WithGRO(g.d.name(), func() {
+			detach()
+			time.Sleep(runningDry)
+		})
+		return nil
+	})
+	if err != nil {
+		detach()
+	}
 }
 
 func (g *guard) lookDetached() {

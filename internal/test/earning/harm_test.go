@@ -88,6 +88,7 @@ func TestPathXDPKeepsItsProgramAmidBulkTCP(t *testing.T) {
 	}
 }
 
+// Each run is awaited whole, so one that the detach cut short would fail the read.
 func TestTheKernelDeliversGSORuns(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	addr := nettest.IPv4.Addr(p.B, 9)
@@ -118,4 +119,9 @@ func TestTheKernelDeliversGSORuns(t *testing.T) {
 		t.Error("the rings never had the runs")
 	}
 	wantReason(t, e, "GSO runs")
+	exchange()
+	nettest.Check(t, e.Close())
+	if on, err := p.B.Feature("rx-gro"); on || err != nil {
+		t.Errorf("GRO was left on, or cannot be read: %v", err)
+	}
 }
