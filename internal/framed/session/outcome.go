@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/cq"
@@ -24,6 +25,9 @@ type request struct {
 	level                    layer.Flags
 	giveUp                   time.Duration // set once transmitted
 	transmitted, acked, done bool
+	// heard counts, for Delivered and for Committed, the requests from this one on that
+	// such an acknowledgement has covered already. Another can tell nothing new of them.
+	heard [2]uint32
 }
 
 // requests is in order of seq. Each open request has a slot reserved in the
@@ -46,10 +50,8 @@ func (a *requests) add(seq uint64, level layer.Flags) {
 // between returns the requests with first <= seq < end.
 func (a *requests) between(first, end uint64) []request {
 	all := a.all()
-	bySeq := func(k request, seq uint64) int { return cmp.Compare(k.seq, seq) }
-	lo, _ := slices.BinarySearchFunc(all, first, bySeq)
-	n, _ := slices.BinarySearchFunc(all[lo:], end, bySeq)
-	return all[lo : lo+n]
+	from := func(seq uint64) int { return sort.Search(len(all), func(i int) bool { return all[i].seq >= seq }) }
+	return all[from(min(first, end)):from(end)]
 }
 
 // sweep forgets completed requests, also those behind one that stays open.
@@ -59,6 +61,9 @@ func (a *requests) sweep() {
 	}
 	if a.len() > 2*a.open+64 {
 		a.truncate(len(slices.DeleteFunc(a.all(), func(k request) bool { return k.done })))
+		for i := range a.all() {
+			a.all()[i].heard = [2]uint32{}
+		}
 	}
 	if a.open == 0 {
 		a.next = Never
@@ -148,17 +153,24 @@ func (s *Session) settleFailed(first, end uint64, err error) {
 	s.requests.sweep()
 }
 
+// onAck skips what it has heard before, so a peer's repeats cost a search for each
+// range, however many requests are open.
 func (s *Session) onAck(p *wire.Packet, level layer.Flags) {
+	kind := wireLevel(level) - wire.Delivery
 	for i := range p.Count {
 		r := p.Range(i)
 		asked := s.requests.between(r.First, min(r.End(), s.requests.sent))
-		for j := range asked {
-			if k := &asked[j]; k.level == level && !k.done {
+		for len(asked) > 0 {
+			k := &asked[0]
+			if k.level == level && !k.done {
 				k.acked = true
 				if k.transmitted {
 					s.complete(k, nil)
 				}
 			}
+			skip := min(max(1, int(k.heard[kind])), len(asked))
+			k.heard[kind] = max(k.heard[kind], uint32(len(asked)))
+			asked = asked[skip:]
 		}
 	}
 	s.requests.sweep()
