@@ -74,6 +74,12 @@ func (s *Socket) admit(ds []batch.Datagram) []batch.Datagram {
 	return ds
 }
 
+// Seeks reports whether a datagram has lately made the kernel look for hop. It is for
+// the user of Send.
+func (s *Socket) Seeks(hop netip.Addr) bool {
+	return time.Since(s.unresolved.hops[hop].since) <= resolveTime
+}
+
 // AwaitsNextHop reports whether what the host is Holding may be waiting for a next hop,
 // and so for seconds. It is for the user of Send.
 func (s *Socket) AwaitsNextHop() bool {
