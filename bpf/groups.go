@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/packet"
@@ -13,50 +14,83 @@ import (
 // and port in local. They outlast the rule, until a call with none. All groups
 // together may have 4,096; after an error the kernel gets those not yet set.
 func (p *Program) SetGroupSources(local netip.AddrPort, vlan uint16, sources []netip.Addr) error {
+	return p.editGroup(local, vlan, sources, func(g groupSources, sources map[netip.Addr]bool) error {
+		for a := range g.have {
+			if err := g.set(a, sources[a]); err != nil {
+				return err
+			}
+		}
+		return g.setAll(sources, true)
+	})
+}
+
+// SetGroupSource adds one sender to those of SetGroupSources, or takes one away.
+func (p *Program) SetGroupSource(local netip.AddrPort, vlan uint16, source netip.Addr, listed bool) error {
+	return p.editGroup(local, vlan, []netip.Addr{source}, func(g groupSources, sources map[netip.Addr]bool) error {
+		return g.setAll(sources, listed)
+	})
+}
+
+// editGroup checks the arguments, and calls edit with the sources as a set.
+func (p *Program) editGroup(local netip.AddrPort, vlan uint16, sources []netip.Addr, edit func(groupSources, map[netip.Addr]bool) error) error {
 	local = packet.Bare(local)
 	return p.locked("set sources of "+local.String(), func() error {
 		if !local.Addr().IsMulticast() || vlan > maxVLAN {
 			return fmt.Errorf("not a group, or VLAN %d is over %d: %w", vlan, maxVLAN, unix.EINVAL)
 		}
-		want := make(map[netip.Addr]bool, len(sources))
+		set := make(map[netip.Addr]bool, len(sources))
 		for _, a := range sources {
 			a = a.Unmap().WithZone("")
 			if a.BitLen() != local.Addr().BitLen() {
 				return fmt.Errorf("%v is not of the group's family: %w", a, unix.EINVAL)
 			}
-			want[a] = true
+			set[a] = true
 		}
-		return p.replaceGroupSources(local, vlan, want)
+		key := ruleKey(local, vlan)
+		if p.groups[key] == nil {
+			p.groups[key] = map[netip.Addr]bool{}
+		}
+		err := edit(groupSources{p.objs.GroupSources, local, vlan, p.groups[key]}, set)
+		if len(p.groups[key]) == 0 {
+			delete(p.groups, key)
+		}
+		return err
 	})
 }
 
-func (p *Program) replaceGroupSources(local netip.AddrPort, vlan uint16, want map[netip.Addr]bool) error {
-	group := ruleKey(local, vlan)
-	if p.groups[group] == nil {
-		p.groups[group] = map[netip.Addr]bool{}
-	}
-	have := p.groups[group]
-	for a := range have {
-		if want[a] {
-			continue
-		}
-		if err := remove(p.objs.GroupSources, flowKey(local, netip.AddrPortFrom(a, 0), vlan)); err != nil {
+// groupSources are one group's entries in the kernel's map.
+type groupSources struct {
+	table *ebpf.Map
+	local netip.AddrPort
+	vlan  uint16
+	have  map[netip.Addr]bool
+}
+
+func (g groupSources) setAll(sources map[netip.Addr]bool, listed bool) error {
+	for a := range sources {
+		if err := g.set(a, listed); err != nil {
 			return err
 		}
-		delete(have, a)
 	}
-	for a := range want {
-		if have[a] {
-			continue
-		}
-		if err := p.objs.GroupSources.Put(flowKey(local, netip.AddrPortFrom(a, 0), vlan), true); err != nil {
+	return nil
+}
+
+func (g groupSources) set(source netip.Addr, listed bool) error {
+	if g.have[source] == listed {
+		return nil
+	}
+	key := flowKey(g.local, netip.AddrPortFrom(source, 0), g.vlan)
+	if listed {
+		if err := g.table.Put(key, true); err != nil {
 			return err
 		}
-		have[a] = true
+		g.have[source] = true
+		return nil
 	}
-	if len(have) == 0 {
-		delete(p.groups, group)
+	if err := remove(g.table, key); err != nil {
+		return err
 	}
+	delete(g.have, source)
 	return nil
 }
 

@@ -133,7 +133,7 @@ func (c *Conn) followOptions() {
 func (c *Conn) SetMembership(group, source netip.Addr, iface string, member bool) error {
 	err := c.socket.SetMembership(group, source, iface, member)
 	if err == nil {
-		c.readdress()
+		c.regroup(group, source)
 	}
 	return err
 }

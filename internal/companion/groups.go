@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
@@ -20,18 +18,71 @@ import (
 
 // groups are the memberships of the socket.
 type groups struct {
-	mu   sync.Mutex // held while the kernel is told
-	list atomic.Pointer[[]udp.Membership]
+	telling sync.Mutex // held while the kernel is told
 	// exclusive says that the endpoint hears no group but these, and each only on
 	// its interface.
 	exclusive bool
+
+	mu     sync.RWMutex
+	joined map[place]senders // changed under both locks
 }
 
-var noGroups = new([]udp.Membership)
+// place is a group on an interface.
+type place struct {
+	group netip.Addr
+	link  int
+}
+
+// senders are those that a membership is for. None means any.
+type senders map[netip.Addr]bool
+
+// note records what the kernel has accepted. Leaving a group leaves all of its
+// sources, and a source narrows a membership for any.
+func (g *groups) note(m udp.Membership, member bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.joined == nil {
+		g.joined = map[place]senders{}
+	}
+	at := place{m.Group, m.Interface}
+	sources := g.joined[at]
+	switch {
+	case !m.Source.IsValid():
+		sources = nil
+	case !member:
+		delete(sources, m.Source)
+	case sources == nil:
+		sources = senders{m.Source: true}
+	default:
+		sources[m.Source] = true
+	}
+	if member || len(sources) > 0 {
+		g.joined[at] = sources
+	} else {
+		delete(g.joined, at)
+	}
+}
+
+// on lists the memberships on an interface.
+func (g *groups) on(link int) (list []udp.Membership) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for at, sources := range g.joined {
+		if at.link != link {
+			continue
+		}
+		if len(sources) == 0 {
+			list = append(list, udp.Membership{Group: at.group, Interface: link})
+		}
+		for source := range sources {
+			list = append(list, udp.Membership{Group: at.group, Source: source, Interface: link})
+		}
+	}
+	return list
+}
 
 // openGroups joins the group that the socket is bound to, if any.
 func (s *Socket) openGroups() error {
-	s.groups.list.Store(noGroups)
 	bound := s.addrs.Load().Local.Addr()
 	// An adopted socket's memberships are not to be known.
 	s.groups.exclusive = s.opts.Adopt == nil && (bound.IsMulticast() || s.opts.SoleMember)
@@ -44,9 +95,13 @@ func (s *Socket) openGroups() error {
 // hears makes up for the kernel, which takes an IPv6 socket's membership on one
 // interface for one on all.
 func (g *groups) hears(to netip.Addr, link int) bool {
-	return !g.exclusive || !to.IsMulticast() || to.Is4() || slices.ContainsFunc(*g.list.Load(), func(m udp.Membership) bool {
-		return m.Interface == link && m.Group == to.WithZone("")
-	})
+	if !g.exclusive || !to.IsMulticast() || to.Is4() {
+		return true
+	}
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	_, joined := g.joined[place{to.WithZone(""), link}]
+	return joined
 }
 
 // MoveTo follows the making of a new interface called Options.Interface, and joins
@@ -56,48 +111,65 @@ func (s *Socket) MoveTo(link *host.Link) {
 	_ = s.Socket.MoveTo(link.Index, s.opts.SoleMember)
 	s.settings.Store(nil)
 	g := &s.groups
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	list := slices.Clone(*g.list.Load())
+	g.telling.Lock()
+	defer g.telling.Unlock()
+	list := g.on(old)
 	for _, m := range list {
-		if m.Interface == old {
-			_ = s.Socket.SetMembership(m, false) // the socket still lists it
+		_ = s.Socket.SetMembership(m, false) // the socket still lists it
+	}
+	for _, m := range list {
+		moved := m
+		moved.Interface = link.Index
+		if s.Socket.SetMembership(moved, true) == nil {
+			g.note(m, false)
+			g.note(moved, true)
 		}
 	}
-	for i, m := range list {
-		if m.Interface == old {
-			m.Interface = link.Index
-			if s.Socket.SetMembership(m, true) == nil {
-				list[i] = m
-			}
-		}
-	}
-	g.list.Store(&list)
 }
 
 // GroupsOnRings reports whether the rings carry the endpoint's groups.
 func (s *Socket) GroupsOnRings() bool { return s.opts.SoleMember && s.groups.exclusive }
 
-// AddGroups adds to t the groups on link that the rings carry and the socket would hear.
-func (s *Socket) AddGroups(t *fastpath.Target, link int) {
+// onRings returns the address under which the rings carry a group, if they do and the
+// socket would hear it.
+func (s *Socket) onRings(group netip.Addr) (netip.AddrPort, bool) {
 	local, peer := s.Addrs()
 	bound := local.Addr().WithZone("")
-	if !s.GroupsOnRings() || peer.IsValid() && !bound.IsMulticast() {
+	heard := bound == group || bound.IsUnspecified() && !peer.IsValid()
+	return netip.AddrPortFrom(group, local.Port()), heard && s.GroupsOnRings()
+}
+
+// AddGroups adds to t the groups on link that the rings carry and the socket would hear.
+func (s *Socket) AddGroups(t *fastpath.Target, link int) {
+	if !s.GroupsOnRings() {
 		return
 	}
 	t.Sources = map[netip.AddrPort][]netip.Addr{}
-	for _, m := range *s.groups.list.Load() {
-		if m.Interface != link || !bound.IsUnspecified() && bound != m.Group {
+	for _, m := range s.groups.on(link) {
+		group, carried := s.onRings(m.Group)
+		if !carried {
 			continue
 		}
-		group := netip.AddrPortFrom(m.Group, local.Port())
-		if !slices.Contains(t.Locals, group) {
+		if t.Sources[group] == nil {
 			t.Locals = append(t.Locals, group)
 		}
 		if m.Source.IsValid() {
 			t.Sources[group] = append(t.Sources[group], m.Source)
 		}
 	}
+}
+
+// Group is the part of what AddGroups adds for link that a change of one membership
+// can have touched. It reports whether that concerns the rings.
+func (s *Socket) Group(group, source netip.Addr, link int) (fastpath.Group, bool) {
+	group = group.Unmap().WithZone("")
+	source = source.Unmap().WithZone("")
+	local, carried := s.onRings(group)
+	g := &s.groups
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	sources, joined := g.joined[place{group, link}]
+	return fastpath.Group{Local: local, Joined: joined, Limited: len(sources) > 0, Source: source, Listed: sources[source]}, carried
 }
 
 // SetMembership is layer.Base's.
@@ -107,8 +179,8 @@ func (s *Socket) SetMembership(group, source netip.Addr, iface string, member bo
 		return err
 	}
 	g := &s.groups
-	g.mu.Lock()
-	defer g.mu.Unlock()
+	g.telling.Lock()
+	defer g.telling.Unlock()
 	if err := s.Socket.SetMembership(m, member); err != nil {
 		return explainMembership(err, member)
 	}
@@ -118,14 +190,7 @@ func (s *Socket) SetMembership(group, source netip.Addr, iface string, member bo
 			m.Interface = route.Link
 		}
 	}
-	// Leaving a group leaves all of its sources, and a source narrows a membership for any.
-	list := slices.DeleteFunc(slices.Clone(*g.list.Load()), func(old udp.Membership) bool {
-		return old.Group == m.Group && old.Interface == m.Interface && (old.Source == m.Source || !old.Source.IsValid() || !m.Source.IsValid())
-	})
-	if member {
-		list = append(list, m)
-	}
-	g.list.Store(&list)
+	g.note(m, member)
 	return nil
 }
 

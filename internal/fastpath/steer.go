@@ -2,7 +2,6 @@ package fastpath
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"os"
 	"slices"
@@ -27,12 +26,19 @@ type Target struct {
 
 // steering is what a lease has put in the program.
 type steering struct {
-	claims  claims // empty with a shared socket, whose port makes the claims
-	sources map[netip.AddrPort][]netip.Addr
+	claims  claims                  // empty with a shared socket, whose port makes the claims
+	model   bpf.Rule                // what all its rules have in common
+	limited map[netip.AddrPort]bool // the groups that have sources in the program
 
 	shared *SharedSocket
 	asked  []bpf.Rule // of shared, in the last call
 	failed bool       // that call did, so the next may not be left out
+}
+
+func (s *steering) rule(local netip.AddrPort, limited bool) bpf.Rule {
+	r := s.model
+	r.Local, r.Sources = local, limited
+	return r
 }
 
 // Steer makes the program send this lease t's traffic and nothing else. What it
@@ -44,14 +50,15 @@ func (l *Lease) Steer(t Target) error {
 		return os.ErrClosed
 	}
 	maxFrame, _ := l.maxFrames(l.pool.plan.frameSize)
+	s := &l.steering
+	s.model = bpf.Rule{
+		Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
+		Gated: t.Gated, Stamp: t.Stamp,
+	}
 	var rules []bpf.Rule
 	for _, local := range t.Locals {
-		rules = append(rules, bpf.Rule{
-			Local: local, Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
-			Gated: t.Gated, Stamp: t.Stamp, Sources: len(t.Sources[local]) > 0,
-		})
+		rules = append(rules, s.rule(local, len(t.Sources[local]) > 0))
 	}
-	s := &l.steering
 	s.shared = cmp.Or(t.Shared, s.shared)
 	if s.shared != nil {
 		return l.steerShared(rules, t.Queues)
@@ -81,9 +88,8 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 	s := &l.steering
 	program, vlan := l.device.program, l.filter.link.VLAN
 	for group, list := range sources {
-		if !slices.Equal(list, s.sources[group]) {
-			err = cmp.Or(err, program.SetGroupSources(group, vlan, list))
-		}
+		s.limit(group)
+		err = cmp.Or(err, program.SetGroupSources(group, vlan, list))
 	}
 	if err != nil {
 		rules, sources = nil, nil
@@ -95,12 +101,11 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 	steered.Lock()
 	err = cmp.Or(err, s.claims.replace(want))
 	steered.Unlock()
-	for group := range s.sources {
+	for group := range s.limited {
 		if sources[group] == nil {
-			_ = program.SetGroupSources(group, vlan, nil)
+			l.forgetSources(group)
 		}
 	}
-	s.sources = maps.Clone(sources)
 	return err
 }
 
