@@ -1,9 +1,8 @@
 package batch
 
 import (
-	"bytes"
-
 	"github.com/xdpfab/xdpfab/connect"
+	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
 // ahead reports whether what the socket sends now stays behind all that was flushed on
@@ -50,11 +49,11 @@ func (l *ringLane) recall(path *connect.Path, ecn uint8) bool {
 }
 
 // runLength counts, up to MinRun, the last datagrams in the ring that are unflushed,
-// not Exact, and have the same headers but for the UDP checksum.
+// not Exact, and whose headers are alike.
 func (l *ringLane) runLength(headerLen int) (n int) {
 	for i := l.tail - 1; n < min(MinRun, int(l.tail-l.flushed)); i, n = i-1, n+1 {
 		whole := i == l.flushed || !l.at(i-1).continued
-		if !whole || l.at(i).asked && l.at(i).exact || !bytes.HasPrefix(l.frame(i), l.frame(l.tail - 1)[:headerLen-2]) {
+		if !whole || l.at(i).asked && l.at(i).exact || !packet.Alike(l.frame(i), l.frame(l.tail-1), headerLen) {
 			break
 		}
 	}

@@ -4,6 +4,7 @@ package connect
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"net/netip"
 
 	"github.com/xdpfab/xdpfab/internal/host"
@@ -11,6 +12,7 @@ import (
 )
 
 func (t *Table) format(p *Path, f packet.Flow) {
+	f.ID = uint16(rand.Uint32())
 	p.header, p.from = packet.NewTemplate(f), f.Src
 	if t.cfg.FlowLabels && f.Src.Addr().Is6() {
 		p.labels.source = hash(packet.AddrOf(f.Src.Addr()), uint64(f.Src.Port())) | 1

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,8 +28,9 @@ type Endpoint struct {
 	network string
 	unused  string // Config.unused
 	linger  time.Duration
-	header  int   // what framing takes of each packet
-	levels  Flags // the completion levels that it offers
+	header  int         // what framing takes of each packet
+	levels  Flags       // the completion levels that it offers
+	closed  atomic.Bool // for an empty Read, which reaches no layer
 }
 
 var (
@@ -60,11 +62,17 @@ func (e *Endpoint) CloseWrite() error { return e.fail("close", e.c.CloseWrite())
 
 // Close is CloseWrite, within Config.Linger, and then release, which happens
 // even if it returns an error. Completions stay readable.
-func (e *Endpoint) Close() error { return e.fail("close", e.c.Close(e.linger)) }
+func (e *Endpoint) Close() error {
+	e.closed.Store(true)
+	return e.fail("close", e.c.Close(e.linger))
+}
 
 // Abort releases the endpoint at once. What is still queued completes with
 // ErrAborted. Completions stay readable.
-func (e *Endpoint) Abort() error { return e.fail("close", e.c.Abort()) }
+func (e *Endpoint) Abort() error {
+	e.closed.Store(true)
+	return e.fail("close", e.c.Abort())
+}
 
 // LocalAddr returns the bound address, a *net.UDPAddr.
 func (e *Endpoint) LocalAddr() net.Addr {

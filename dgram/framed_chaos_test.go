@@ -19,7 +19,7 @@ func TestFramedReadOutlivesItsInterface(t *testing.T) {
 	a, b := l.meet()
 	errs := make(chan error, 2)
 	for range 2 {
-		go func() { _, err := b.Read(nil); errs <- err }()
+		go func() { _, err := b.Read(make([]byte, 1)); errs <- err }()
 	}
 	l.ok(p.B.Delete())
 	l.rejoin(a, b)

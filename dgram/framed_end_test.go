@@ -182,7 +182,7 @@ func TestFramedCloseWakesAllAndLeavesNothing(t *testing.T) {
 		a, b := l.meet()
 		errs := make(chan error)
 		for range 3 {
-			go func() { _, err := b.Read(nil); errs <- err }()
+			go func() { _, err := b.Read(make([]byte, 1)); errs <- err }()
 		}
 		go func() { _, err := b.WaitCompletions(l.Context(), make([]dgram.Completion, 1)); errs <- err }()
 		l.send(a, "for one of them", 0)

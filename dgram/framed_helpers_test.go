@@ -107,7 +107,7 @@ func (l *framedLab) readFails(e *dgram.Endpoint, want error) {
 // readError is readFails that also returns the error.
 func (l *framedLab) readError(e *dgram.Endpoint, want error) error {
 	l.Helper()
-	_, err := e.Read(nil)
+	_, err := e.Read(make([]byte, 1))
 	l.is("Read", err, want)
 	return err
 }

@@ -62,7 +62,7 @@ func TestFramedCallerOpensFirst(t *testing.T) {
 		_, err := a.Write([]byte("early"))
 		l.ok(err)
 		reply := make(chan error, 1)
-		go func() { _, err := a.Read(nil); reply <- err }()
+		go func() { _, err := a.Read(make([]byte, 1)); reply <- err }()
 		nettest.Until(l, "port-unreachable", func() bool { return nettest.Counters(l, l.lb.Host).NoPorts >= 3 })
 		b := l.listen()
 		l.expect(b, "early")

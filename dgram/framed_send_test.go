@@ -69,7 +69,7 @@ func TestFramedNothingStrandsAPackedMessage(t *testing.T) {
 		"Flush":           func(_ *framedLab, a *dgram.Endpoint) { a.Flush() },
 		"a plain send":    func(l *framedLab, a *dgram.Endpoint) { l.send(a, "", 0) },
 		"a refused send":  func(_ *framedLab, a *dgram.Endpoint) { _, _ = a.Send(make([]byte, 2000), dgram.More) },
-		"a waiting read":  func(_ *framedLab, a *dgram.Endpoint) { go a.Read(nil) }, //nolint:errcheck // ends with the test
+		"a waiting read":  func(_ *framedLab, a *dgram.Endpoint) { go a.Read(make([]byte, 1)) }, //nolint:errcheck // ends with the test
 		"Connect":         func(l *framedLab, a *dgram.Endpoint) { _ = a.Connect(l.Context(), netip.AddrPort{}) },
 		"CloseWrite":      func(l *framedLab, a *dgram.Endpoint) { l.ok(a.CloseWrite()) },
 		"WaitCompletions": func(l *framedLab, a *dgram.Endpoint) { _, _ = a.WaitCompletions(l.Context(), nil) },

@@ -41,7 +41,7 @@ func (c Config) ListenFramed(ctx context.Context, network, address string) (*Lis
 			return l.port.c, nil
 		})
 	if err != nil {
-		return nil, &net.OpError{Op: "listen", Net: network, Addr: net.UDPAddrFromAddrPort(local), Err: err}
+		return nil, &net.OpError{Op: "listen", Net: network, Addr: net.UDPAddrFromAddrPort(local), Err: withNetTypes("bind", local, err)}
 	}
 	return l, nil
 }

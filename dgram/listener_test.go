@@ -63,9 +63,9 @@ func (l *framedLab) converse(a, b *dgram.Endpoint) {
 // port closed, and that ICMP error may be read before the peer's notice is.
 func (l *framedLab) readEnds(e *dgram.Endpoint, want error) {
 	l.Helper()
-	_, err := e.Read(nil)
+	_, err := e.Read(make([]byte, 1))
 	for errors.Is(err, syscall.ECONNREFUSED) {
-		_, err = e.Read(nil)
+		_, err = e.Read(make([]byte, 1))
 	}
 	l.is("Read", err, want)
 }
@@ -155,7 +155,7 @@ func (l *framedLab) wantBusy() *dgram.Endpoint {
 	e := l.call()
 	nettest.Until(l, "Busy", func() bool {
 		l.ok(e.SetReadDeadline(time.Now()))
-		_, err := e.Read(nil)
+		_, err := e.Read(make([]byte, 1))
 		return containsText(err, "full or closed")
 	})
 	return l.patient(e)
@@ -317,7 +317,7 @@ func TestALongBatchHoldsUpNoOtherPeer(t *testing.T) {
 		_, _, err := flooder.SendBatch(batch, 0)
 		sent <- err
 	}()
-	_, err := flooded.Read(nil)
+	_, err := flooded.Read(make([]byte, 1))
 	l.ok(err)
 	l.send(flooded, "", 0)
 	l.converse(other, answerer)

@@ -25,16 +25,28 @@ func Listen(network, address string) (*Endpoint, error) {
 	return Config{}.Listen(context.Background(), network, address)
 }
 
-// Dial returns an endpoint connected to address. Like [net.Dial] it succeeds when the peer is down. ctx bounds the
-// call, not the endpoint.
+// Dial returns an endpoint connected to address. Like [net.Dial] it succeeds when the peer is down. Of a name's addresses it
+// takes the first that this host has a route to, IPv4 before IPv6. ctx bounds the call, not the endpoint.
 func (c Config) Dial(ctx context.Context, network, address string) (*Endpoint, error) {
-	peer, err := resolve(ctx, network, address)
-	if err == nil && peer.Port() == 0 {
+	peers, err := resolveAll(ctx, network, address)
+	if err == nil && peers[0].Port() == 0 {
 		err = invalid(fmt.Sprintf("address %q has no port to send to: use host:port, such as 198.18.0.2:9000", address))
 	}
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
 	}
+	var first error
+	for _, peer := range peers {
+		e, err := c.dial(ctx, network, peer)
+		if err == nil {
+			return e, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, first
+}
+
+func (c Config) dial(ctx context.Context, network string, peer netip.AddrPort) (*Endpoint, error) {
 	peer = netip.AddrPortFrom(orLoopback(peer.Addr(), network), peer.Port())
 	e, err := c.open(ctx, c.options(network, c.LocalAddr, peer))
 	if err != nil {

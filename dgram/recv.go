@@ -64,8 +64,14 @@ func lend(loan layer.Loan, fn func(Message)) int {
 }
 
 // Read copies the next datagram to p. Like a UDP socket, it discards the part
-// that does not fit, which is all of it if p is empty.
+// that does not fit. With an empty p it returns at once, and takes nothing.
 func (e *Endpoint) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		if e.closed.Load() {
+			return 0, e.fail("read", net.ErrClosed)
+		}
+		return 0, nil
+	}
 	n, _, err := e.reader.Read(p)
 	if err != nil {
 		return 0, e.fail("read", err)

@@ -47,12 +47,12 @@ func findable(err error) string {
 	if !ok {
 		return fmt.Sprint(err)
 	}
-	var errno error
-	if call, ok := errors.AsType[*os.SyscallError](err); ok {
-		errno = call.Err
+	var errno syscall.Errno
+	if call, ok := op.Err.(*os.SyscallError); ok { //nolint:errorlint // as older programs do
+		errno, _ = call.Err.(syscall.Errno) //nolint:errorlint // the same
 	}
-	_, addr := errors.AsType[*net.AddrError](err)
-	_, network := errors.AsType[net.UnknownNetworkError](err)
+	_, addr := op.Err.(*net.AddrError)             //nolint:errorlint // the same
+	_, network := op.Err.(net.UnknownNetworkError) //nolint:errorlint // the same
 	return fmt.Sprint(op.Op, " errno:", errno, " address:", addr, " network:", network, " timeout:", op.Timeout(),
 		" closed:", errors.Is(err, net.ErrClosed), " connected:", errors.Is(err, net.ErrWriteToConnected))
 }

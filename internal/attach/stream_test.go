@@ -82,7 +82,7 @@ func TestReadingAheadIsUnseen(t *testing.T) {
 	}
 
 	nettest.Check(t, e.SetReadDeadline(time.Unix(1, 0)))
-	if _, err := e.Read(nil); err == nil {
+	if _, err := e.Read(make([]byte, 1)); err == nil {
 		t.Error("a read went on after its deadline")
 	}
 	read(t, e, 3, 4)

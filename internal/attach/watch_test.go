@@ -37,7 +37,7 @@ func TestBusyReceiverLeavesEpollAndComesBack(t *testing.T) {
 			nettest.Check(t, err)
 		}
 		read := func() error {
-			_, err := e.Read(nil)
+			_, err := e.Read(make([]byte, 1))
 			return err
 		}
 		awake := watched()

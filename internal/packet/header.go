@@ -1,6 +1,7 @@
 package packet
 
 import (
+	"bytes"
 	"encoding/binary"
 	"net/netip"
 )
@@ -12,6 +13,7 @@ type Flow struct {
 	VLAN           uint16 // the whole tag, with its priority bits; 0: untagged
 	Src, Dst       netip.AddrPort
 	TOS, TTL       uint8
+	ID             uint16 // of the first IPv4 frame
 }
 
 // Header is a flow's preformatted Ethernet, IP and UDP header, in one cache
@@ -20,16 +22,18 @@ type Flow struct {
 // Put's precomputed values are stored in fields that it overwrites anyway:
 //
 //	IP length      the partial UDP checksum, without lengths and payload
-//	IPv4 checksum  the partial IPv4 header checksum, without the length
+//	IPv4 checksum  the partial IPv4 header checksum, without the length and the ID
+//	bytes 60, 61   the next IPv4 ID, in little-endian order
 //	byte 63        the header's length
 type Header struct{ raw [64]byte }
 
 const (
-	lenAt        = 63
+	idAt, lenAt  = 60, 63
 	dontFragment = 0x4000
 )
 
-// NewHeader formats f. IPv4 frames get DF and ID 0.
+// NewHeader formats f. IPv4 frames get DF, and IDs that count up, as some routers
+// fragment all the same.
 func NewHeader(f Flow) Header {
 	var h Header
 	copy(h.raw[0:], f.DstMAC[:])
@@ -55,6 +59,7 @@ func NewHeader(f Flow) Header {
 		ports(ip[ipv4Len:])
 		binary.LittleEndian.PutUint16(ip[10:], fold(sum(ip[:ipv4Len], 0)))
 		binary.LittleEndian.PutUint16(ip[2:], fold(sum(ip[12:ipv4Len+4], word(protoUDP))))
+		binary.LittleEndian.PutUint16(h.raw[idAt:], f.ID)
 		h.raw[lenAt] = byte(at + ipv4Len + udpLen)
 		return h
 	}
@@ -82,7 +87,7 @@ func (h *Header) ipAt() int {
 // Put writes the header and payload to frame, with lengths and checksums, and
 // returns the frame's length. A nonzero ecn replaces the low bits of the TOS.
 // frame has room for the result and at least 128 bytes, which Put may clobber,
-// and does not overlap payload.
+// and does not overlap payload. It has one caller at a time.
 func (h *Header) Put(frame, payload []byte, ecn uint8) int { return put(h, frame, payload, ecn) }
 
 // putWithECN builds the frame without ECN and then sets the bits. The UDP checksum
@@ -114,7 +119,10 @@ func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
 	from, to := (*[12]byte)(h.raw[at:]), (*[12]byte)(f[at:])
 	var partial uint16
 	if n < ethLen+ipv6Len {
-		check := uint64(binary.LittleEndian.Uint16(from[10:])) + word(ipv4Len+size)
+		id := binary.LittleEndian.Uint16(h.raw[idAt:])
+		binary.LittleEndian.PutUint16(h.raw[idAt:], id+1)
+		binary.BigEndian.PutUint16(to[4:], id)
+		check := uint64(binary.LittleEndian.Uint16(from[10:])) + word(ipv4Len+size) + word(id)
 		partial = binary.LittleEndian.Uint16(from[2:])
 		binary.BigEndian.PutUint16(to[2:], ipv4Len+size)
 		binary.LittleEndian.PutUint16(to[10:], ^fold32(uint32(check)))
@@ -133,4 +141,16 @@ func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
 	}
 	binary.LittleEndian.PutUint16(tail[2:], check)
 	return end
+}
+
+// Alike reports whether two frames have the same headers of that length, but for the
+// checksums and the IPv4 ID.
+func Alike(a, b []byte, headerLen int) bool {
+	end := headerLen - 2
+	if headerLen > ethLen+ipv6Len {
+		return bytes.Equal(a[:end], b[:end])
+	}
+	same := func(from, to int) bool { return bytes.Equal(a[from:to], b[from:to]) }
+	ip := headerLen - ipv4Len - udpLen
+	return same(0, ip+4) && same(ip+6, ip+10) && same(ip+12, end)
 }

@@ -35,7 +35,7 @@ func serialize(t testing.TB, f Flow, payload []byte) []byte {
 	eth := &layers.Ethernet{SrcMAC: f.SrcMAC[:], DstMAC: f.DstMAC[:], EthernetType: layers.EthernetTypeIPv6}
 	if f.Dst.Addr().Is4() {
 		eth.EthernetType = layers.EthernetTypeIPv4
-		ip = &layers.IPv4{Version: 4, TOS: f.TOS, TTL: f.TTL, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP, SrcIP: src, DstIP: dst}
+		ip = &layers.IPv4{Id: f.ID, Version: 4, TOS: f.TOS, TTL: f.TTL, Flags: layers.IPv4DontFragment, Protocol: layers.IPProtocolUDP, SrcIP: src, DstIP: dst}
 	}
 	stack := []gopacket.SerializableLayer{eth}
 	if f.VLAN != 0 {
@@ -63,7 +63,8 @@ func random(n int) []byte {
 // roundTrip holds Put to gopacket's frame, and Parse to what went into that.
 func roundTrip(t *testing.T, f Flow, payload []byte, ecn uint8) {
 	t.Helper()
-	h := NewHeader(f)
+	f.ID = uint16(rand.Uint32())
+	h, twin := NewHeader(f), NewHeader(f)
 	frame := make([]byte, 128+len(payload))
 	n := h.Put(frame, payload, ecn)
 	if ecn != 0 {
@@ -73,7 +74,7 @@ func roundTrip(t *testing.T, f Flow, payload []byte, ecn uint8) {
 	if n != h.Len()+len(payload) || max(n, 60) != len(want) || !bytes.Equal(frame[:n], want[:n]) {
 		t.Fatalf("Put of %d bytes:\n got %x\nwant %x", len(payload), frame[:n], want)
 	}
-	if portable := make([]byte, len(frame)); !bytes.Equal(portable[:putGeneric(&h, portable, payload, ecn)], frame[:n]) {
+	if portable := make([]byte, len(frame)); !bytes.Equal(portable[:putGeneric(&twin, portable, payload, ecn)], frame[:n]) || twin != h {
 		t.Fatalf("putGeneric of %d bytes:\n got %x\nwant %x", len(payload), portable, want)
 	}
 	var m Message

@@ -173,7 +173,13 @@ TEXT ·put(SB), NOSPLIT, $0-72
 	LEAL    28(CX), DX
 	ROLW    $8, DX
 	MOVW    DX, -26(DI)
+	MOVWLZX 60(R8), BX          // the ID
+	LEAL    1(BX), R9
+	MOVW    R9, 60(R8)
+	ROLW    $8, BX
+	MOVW    BX, -24(DI)
 	ADDW    -18(R8)(R10*1), DX
+	ADCW    BX, DX
 	ADCW    $0, DX
 	NOTL    DX
 	MOVW    DX, -18(DI)

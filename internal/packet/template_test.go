@@ -29,6 +29,7 @@ func TestAnAimedTemplateMatchesGopacket(t *testing.T) {
 			if got := frame[:template.Put(frame, payload, 0)]; !bytes.Equal(got, want) {
 				t.Fatalf("%s to %v:\n got %x\nwant %x", name, f.Dst, got, want)
 			}
+			f.ID++
 		}
 	}
 }

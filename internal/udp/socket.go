@@ -151,7 +151,7 @@ func explainBind(err error, local netip.AddrPort) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.EADDRINUSE):
-		remedy = fmt.Sprintf("choose another port, or stop the program that `ss -uap sport = %d` names", local.Port())
+		remedy = fmt.Sprintf("the port is in use: choose another, or stop the program that `ss -uap sport = %d` names", local.Port())
 	case errors.Is(err, unix.EADDRNOTAVAIL):
 		remedy = "use an address that `ip address` lists and that is not tentative"
 	case errors.Is(err, unix.EACCES):

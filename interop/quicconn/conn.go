@@ -61,7 +61,7 @@ func (c *Conn) setOption(name, value int) error {
 // ReadBatch is [dgram.Endpoint.ReadBatch], but waits on after an ICMP error.
 func (c *Conn) ReadBatch(ms []ipv4.Message, flags int) (int, error) {
 	for {
-		if n, err := c.e.ReadBatch(ms, flags); !fromICMP(err) {
+		if n, err := c.e.ReadBatch(ms, flags); !dgram.IsICMP(err) {
 			return n, err
 		}
 	}
@@ -85,7 +85,7 @@ func (c *Conn) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (n, oobn int, err e
 		ms[0].Addr = addr
 	}
 	_, err = c.e.WriteBatch(ms[:], 0)
-	if fromICMP(err) && c.e.RemoteAddr() != nil {
+	if dgram.IsICMP(err) && c.e.RemoteAddr() != nil {
 		// A pending ICMP error fails one write; a fault of this host's fails the next too.
 		bufs[0] = b[ms[0].N:]
 		_, err = c.e.WriteBatch(ms[:], 0)
@@ -94,16 +94,4 @@ func (c *Conn) WriteMsgUDP(b, oob []byte, addr *net.UDPAddr) (n, oobn int, err e
 		return len(b), len(oob), nil
 	}
 	return 0, 0, err
-}
-
-// fromICMP says whether err reports an ICMP error. An endpoint returns those as a
-// bare errno inside the *net.OpError. It wraps the errno of every other failure in
-// a text that names the cause.
-func fromICMP(err error) bool {
-	op, ok := errors.AsType[*net.OpError](err)
-	if !ok {
-		return false
-	}
-	_, bare := op.Err.(syscall.Errno) //nolint:errorlint // a wrapped errno must not match
-	return bare
 }

@@ -148,7 +148,7 @@ func TestFramingOnThePlainSocket(t *testing.T) {
 			}
 			nettest.Check(t, dgramtest.Completions(t, client, 1)[0].Err)
 			nettest.Check(t, accepted.Abort())
-			if _, err := client.Read(nil); !errors.Is(err, syscall.ECONNRESET) {
+			if _, err := client.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
 				t.Errorf("after the server's Abort, Read gives %v", err)
 			}
 		}
@@ -201,7 +201,7 @@ func TestThePlainSocketIsHandedOver(t *testing.T) {
 	nettest.Check(t, old.CloseRead())
 	_, err = nettest.DialUDP(t, p.B.Host, addr).Write([]byte("hello"))
 	nettest.Check(t, err)
-	if _, err := old.Read(nil); !errors.Is(err, io.EOF) {
+	if _, err := old.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("after CloseRead, Read gives %v", err)
 	}
 	nettest.Check(t, old.Close())

@@ -164,7 +164,7 @@ func hold(config dgram.Config) {
 	}
 	fmt.Println("holding")
 	for err == nil {
-		_, err = e.Read(nil)
+		_, err = e.Read(make([]byte, 1))
 	}
 }
 
