@@ -1,0 +1,222 @@
+//go:build linux
+
+package ruleset
+
+import (
+	"bytes"
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+var (
+	rulesets  = flag.Int("rulesets", 200, "how many rulesets to generate")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first")
+)
+
+// generator writes rulesets about the ports 7000 to 7003 and the hosts of a Pair.
+type generator struct{ *rand.Rand }
+
+// pick takes choices that are separated by "|".
+func (g generator) pick(choices string) string {
+	list := strings.Split(choices, "|")
+	text := list[g.IntN(len(list))]
+	for _, blank := range [][2]string{
+		{"PORT", "7000|7001|7002|7003"}, {"NOT", "||!="}, {"BANG", "||!"}, {"SIDE", "s|d"}, {"HOST", "1|2|3"}, {"NUM", "0|1|2|3"},
+		{"END", "accept|drop|return|continue"},
+	} {
+		for strings.Contains(text, blank[0]) {
+			values := strings.Split(blank[1], "|")
+			text = strings.Replace(text, blank[0], values[g.IntN(len(values))], 1)
+		}
+	}
+	return text
+}
+
+const (
+	nftTests = `udp SIDEport NOT PORT|udp SIDEport < PORT|udp SIDEport >= PORT|udp SIDEport NOT 7001-7002|th SIDEport NOT { 53, PORT }|` +
+		`udp SIDEport NOT { 1-7000, 7003-65535 }|tcp dport 7000|ip SIDEaddr NOT 198.18.0.HOST|ip SIDEaddr NOT 198.18.0.2/31|` +
+		`ip6 SIDEaddr NOT 2001:db8::HOST|ip6 SIDEaddr { 2001:db8::2/127, 2001:db8:7::/64 }|ip SIDEaddr . udp SIDEport NOT { 198.18.0.HOST . PORT }|` +
+		`ip SIDEaddr . udp SIDEport { 198.18.0.2/31 . 7001-7002 }|udp SIDEport NOT @ports|udp SIDEport @rest|udp length > 100|meta length < 90|` +
+		`@th,64,8 NOT 1|@th,800,8 1|ip ttl NOT 9|ip6 hoplimit 9|ip dscp NOT 8|ip frag-off & 0x1fff NOT 0|exthdr frag missing|rt type 0|` +
+		`iifname NOT veth0|oifname NOT "ve*"|iif NOT lo|oif NOT veth0|meta nfproto NOT ipv4|meta protocol NOT ip6|meta l4proto NOT udp|` +
+		`meta mark NOT NUM|meta mark & 1 == 1|meta mark { 1-2 }|fib SIDEaddr type NOT local|counter`
+	nftStateful = `ct state NOT established|ct state new,untracked|ct state { established, related }|ct state invalid|ct status dnat|` +
+		`ct status seen-reply|ct direction reply|ct mark NOT NUM`
+	nftActions = `accept|accept|accept|drop|drop|return|counter|meta mark set NUM|meta mark set meta mark ^ 1|meta mark set udp dport map { PORT : NUM }|` +
+		`udp SIDEport vmap { 7000 : END, 7001-7002 : END }|udp length vmap { 9 : END, * : END }|notrack|limit rate over 1/hour drop|@th,64,8 set 7`
+	xtTests = `-p udp BANG --SIDEport PORT|-p udp --sport PORT --dport 7001:7002|-p udp -m multiport BANG --SIDEports 53,PORT|` +
+		`-p udp -m multiport --ports 7002:7003,9|-m addrtype BANG --dst-type LOCAL|-m addrtype BANG --src-type UNICAST|-m mark BANG --mark NUM/1|` +
+		`-m conntrack BANG --ctstate ESTABLISHED|-m conntrack --ctstate NEW,UNTRACKED|-m state --state INVALID|-m length --length 0:90|-m comment --comment x`
+	xtActions = `ACCEPT|ACCEPT|DROP|RETURN|MARK --set-xmark NUM/1`
+)
+
+func (g generator) nftRules(tests string, targets ...string) (rules string) {
+	for range g.IntN(4) {
+		rule := "meta l4proto udp " // so that neighbours find each other
+		first := g.pick(tests)
+		if second := g.pick(tests); g.IntN(2) == 0 && !strings.HasPrefix(second, "ip") && !strings.Contains(first+second, "proto") &&
+			!strings.Contains(first+second, "tcp") && !strings.Contains(second, "exthdr") && !strings.HasPrefix(second, "rt") {
+			first += " " + second
+		}
+		if strings.HasPrefix(first, "tcp") {
+			rules += first + " drop\n"
+			continue
+		}
+		action := g.pick(nftActions)
+		if len(targets) > 0 && g.IntN(3) == 0 {
+			action = g.pick("jump |goto ") + targets[g.IntN(len(targets))]
+		}
+		rules += rule + first + " " + action + "\n"
+	}
+	return rules
+}
+
+func (g generator) script() string {
+	tests := nftTests
+	if g.IntN(2) == 0 {
+		tests += "|" + nftStateful + "|" + nftStateful
+	}
+	text := "flush ruleset\ntable inet t {\n" + g.pick("set ports { type inet_service; elements = { PORT }; }\n") +
+		"set rest { type inet_service; flags interval; elements = { 7002-65535 }; }\n" +
+		"chain b {\n" + g.nftRules(tests) + "}\nchain a {\n" + g.nftRules(tests, "b") + "}\n"
+	for i := range 1 + g.IntN(4) {
+		text += fmt.Sprintf("chain base%d { type filter hook %s priority %s; policy %s;\nmeta l4proto != udp accept\n%s}\n", i,
+			g.pick("prerouting|input|output|postrouting"), g.pick("-300|-200|0|0|5"), g.pick("accept|accept|drop"), g.nftRules(tests, "a", "b"))
+	}
+	text += "}\n"
+	if g.IntN(4) == 0 {
+		text += g.pick("table netdev n { chain c { type filter hook ingress device veth0 priority 0; udp SIDEport PORT END; }; }\n|" +
+			"table netdev n { chain c { type filter hook egress device veth0 priority 0; udp SIDEport PORT END; }; }\n")
+	}
+	script := "nft -f - <<'.'\n" + text + ".\n"
+	if g.IntN(3) == 0 {
+		script += g.pick("iptables|ip6tables") + "-nft-restore <<.\n*mangle\n"
+		for range 4 {
+			test := g.pick(xtTests)
+			if !strings.HasPrefix(test, "-p") {
+				test = "-p udp " + test
+			}
+			script += fmt.Sprintf("-A %s %s -j %s\n", g.pick("INPUT|OUTPUT"), test, g.pick(xtActions))
+		}
+		script += "COMMIT\n.\n"
+	}
+	return script
+}
+
+// delivers sends datagrams that differ in all that a flow leaves open.
+func delivers(from, to *net.UDPConn) error {
+	for i, size := range []int{1, 40, 200, 1200} {
+		ttl, tos := []int{9, 64}[i%2], []int{0, 32}[i/2]
+		_ = cmp.Or(ipv4.NewConn(from).SetTTL(ttl), ipv4.NewConn(from).SetTOS(tos)) // one family's fail
+		_ = cmp.Or(ipv6.NewConn(from).SetHopLimit(ttl), ipv6.NewConn(from).SetTrafficClass(tos))
+		sent, got := bytes.Repeat([]byte{byte(i % 3)}, size), make([]byte, 2048)
+		if _, err := from.WriteTo(sent, to.LocalAddr()); err != nil {
+			return err
+		}
+		_ = to.SetReadDeadline(time.Now().Add(nettest.Patience))
+		n, source, err := to.ReadFromUDPAddrPort(got)
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(got[:n], sent) || source != nettest.AddrPort(from.LocalAddr()) {
+			return fmt.Errorf("got %x from %v", got[:n], source)
+		}
+	}
+	return nil
+}
+
+// conversation is a flow whose entry has seen a reply.
+type conversation struct {
+	here, there *net.UDPConn
+	began       Entry
+}
+
+func converse(t *testing.T, p *testenv.Pair) (all []conversation) {
+	for _, f := range []nettest.Family{nettest.IPv4, nettest.IPv6} {
+		for i := range uint16(4) {
+			c := conversation{
+				nettest.ListenUDP(t, p.A.Host, f.Addr(p.A, 7000+i)), nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 7000+(i*3+1)%4)),
+				Entry{Exists: true, Inbound: i%2 == 0, Status: Confirmed | SeenReply},
+			}
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+func (c conversation) send(inbound bool) error {
+	if inbound {
+		return delivers(c.there, c.here)
+	}
+	return delivers(c.here, c.there)
+}
+
+// proven tries the flow, and wider ones that stand for it.
+func (c conversation) proven(t *testing.T, r *Ruleset, link *testenv.Link, inbound bool) bool {
+	f := Flow{
+		Inbound: inbound, Local: nettest.AddrPort(c.here.LocalAddr()), Peer: nettest.AddrPort(c.there.LocalAddr()),
+		Link: link.Index, LinkName: link.Name, Entry: c.began,
+	}
+	exact := r.Walk(f)
+	f.Peer, f.Entry = anyOf(f.Peer), Entry{Exists: true, Any: true}
+	wide := r.Walk(f)
+	if wide.General && exact.Obstacle == "" {
+		t.Errorf("%+v is proven for one peer, though for all: %s", f, wide.Obstacle)
+	}
+	f.Entry = Entry{}
+	return exact.Obstacle == "" || wide.Obstacle == "" || r.Walk(f).Obstacle == ""
+}
+
+func anyOf(a netip.AddrPort) netip.AddrPort {
+	if a.Addr().Is4() {
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
+	}
+	return netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
+}
+
+func TestKernelDeliversWhatIsProven(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	nettest.Shell(t, p.A.Host, "nft 'table inet t { chain c { ct state new; }; }'")
+	for _, name := range []string{"udp_timeout", "udp_timeout_stream"} {
+		nettest.Check(t, p.A.Host.Sysctl("netfilter/nf_conntrack_"+name, "86400"))
+	}
+	conversations := converse(t, p)
+	for _, c := range conversations {
+		nettest.Check(t, cmp.Or(c.send(c.began.Inbound), c.send(!c.began.Inbound)))
+	}
+	proofs, walks := 0, 0
+	for i := range uint64(*rulesets) {
+		seed := *firstSeed + i
+		script := generator{rand.New(rand.NewPCG(seed, 0))}.script()
+		r := load(t, p.A.Host, script)
+		for _, c := range conversations {
+			for _, inbound := range []bool{true, false} {
+				walks++
+				if !c.proven(t, r, p.A, inbound) {
+					continue
+				}
+				proofs++
+				if err := c.send(inbound); err != nil || t.Failed() {
+					t.Fatalf("seed %d, %v and %v, inbound %v: %v\n%s", seed, c.here.LocalAddr(), c.there.LocalAddr(), inbound, err, script)
+				}
+			}
+		}
+	}
+	t.Logf("%d of %d walks were proofs", proofs, walks)
+	if proofs < walks/4 || proofs == walks {
+		t.Error("the rulesets are too one-sided to show much")
+	}
+}

@@ -1,0 +1,112 @@
+//go:build linux
+
+package ruleset
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/xdpfab/xdpfab/internal/test/nettest"
+	"github.com/xdpfab/xdpfab/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func load(t testing.TB, h *testenv.Host, script string) *Ruleset {
+	t.Helper()
+	nettest.Shell(t, h, script)
+	r, err := Parse(nettest.In(t, h, Read))
+	nettest.Check(t, err)
+	return r
+}
+
+var query = Flow{
+	Inbound: true, Local: netip.MustParseAddrPort("198.18.0.1:53"), Peer: netip.MustParseAddrPort("198.18.0.2:9000"),
+	Link: 7, LinkName: "veth0", Entry: Entry{Exists: true, Inbound: true, Status: Confirmed},
+}
+
+const objects = `counter seen {}; set bans { type ipv4_addr; flags timeout; elements = { 198.18.0.66 timeout 1h }; }
+	set guests { type ipv4_addr; flags timeout; elements = { 198.18.0.2 timeout 1h }; }
+	set met { type ipv4_addr; flags dynamic; }; set counted { type ipv4_addr; counter; elements = { 198.18.0.2 }; }`
+
+func inputRules(rules string) string {
+	return fmt.Sprintf("nft 'flush ruleset; table inet t { %s\nchain in { type filter hook input priority 0; %s; }; }'", objects, rules)
+}
+
+// These are the obstacles that delivery does not show, and proofs that must not get lost.
+func TestObstacles(t *testing.T) {
+	h := nettest.Host(t)
+	for script, want := range map[string]string{
+		inputRules("counter; udp length > 512 accept"):           "",
+		inputRules("udp dport 54 log; ip saddr @bans drop"):      "",
+		inputRules("udp dport 53 ct mark set 0"):                 "",
+		inputRules("udp dport 53 log"):                           "in chain in of table inet t has `log`",
+		inputRules("counter name seen"):                          "`name seen`",
+		inputRules("quota over 1 mbytes drop"):                   "`quota`",
+		inputRules("ip saddr @guests accept; drop"):              "may drop",
+		inputRules("ip saddr @met drop"):                         "which rules change",
+		inputRules("add @met { ip saddr }"):                      "`dynset`",
+		inputRules("ip saddr @counted accept"):                   "count or limit",
+		inputRules("ct mark set 1"):                              "conntrack entry",
+		inputRules("ct packets > 5 accept"):                      "`ct packets`",
+		inputRules("ip dscp set 4"):                              "`payload set`",
+		inputRules("meta hour 01:00-02:00 drop"):                 "may drop",
+		inputRules("ct state new accept; drop"):                  "may drop",
+		inputRules("ct state established accept; policy drop"):   "the policy of chain in",
+		"nft flush ruleset; iptables-nft -A INPUT -j LOG":        "`LOG`",
+		"nft flush ruleset; iptables-nft -A FORWARD -j DROP":     "",
+		"nft flush ruleset; iptables-nft -t nat -A INPUT -j LOG": "`LOG`",
+	} {
+		if got := load(t, h, script).Walk(query).Obstacle; !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%s\ngot %q, want %q", script, got, want)
+		}
+	}
+}
+
+// A corpus entry is messages, each after its kind and two bytes of length.
+func FuzzParse(f *testing.F) {
+	h := nettest.Host(f)
+	nettest.Shell(f, h, inputRules(`ip saddr . udp dport { 198.18.0.0/24 . 1-99 } ct state new meta mark set udp sport map { 1-9 : 2 }
+		udp dport vmap { 53 : accept, * : drop }`)+"; iptables-nft -A INPUT -p udp -m multiport --ports 1:9 -m conntrack --ctstate NEW -j MARK --set-mark 1")
+	var seed []byte
+	for _, m := range nettest.In(f, h, Read) {
+		seed = append(native.AppendUint16(append(seed, m.Kind), uint16(len(m.Body))), m.Body...)
+	}
+	f.Add(seed)
+	f.Fuzz(func(_ *testing.T, b []byte) {
+		var messages []Message
+		for len(b) >= 3 {
+			end := min(3+int(native.Uint16(b[1:])), len(b))
+			messages = append(messages, Message{b[0], b[3:end]})
+			b = b[end:]
+		}
+		if r, err := Parse(messages); err == nil {
+			r.Walk(query)
+			r.Walk(Flow{Local: netip.MustParseAddrPort("[::]:53"), Peer: netip.MustParseAddrPort("[::]:0")})
+		}
+	})
+}
+
+// BenchmarkChange is the work that follows a change: reading, parsing and one walk.
+func BenchmarkChange(b *testing.B) {
+	for name, c := range map[string]struct {
+		count int
+		line  string
+	}{
+		"rules":    {10_000, "add rule inet t in ip saddr 198.19.%d.%d udp dport 53 counter drop"},
+		"elements": {100_000, "add element inet t s { 2001:db8::%d:%d:%d }"},
+	} {
+		b.Run(name, func(b *testing.B) {
+			h := nettest.Host(b)
+			nettest.Shell(b, h, inputRules("counter")+"; nft 'add set inet t s { type ipv6_addr; }'")
+			nettest.Shell(b, h, fmt.Sprintf(`awk 'BEGIN { for (i = 0; i < %d; i++) printf "%s\n", i %% 250, i / 250 %% 250, i / 62500 }' | nft -f -`, c.count, c.line))
+			for b.Loop() {
+				r, err := Parse(nettest.In(b, h, Read))
+				nettest.Check(b, err)
+				r.Walk(query)
+			}
+		})
+	}
+}
