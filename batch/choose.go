@@ -8,15 +8,14 @@ import (
 	"github.com/xdpfab/xdpfab/connect"
 )
 
-// Gate keeps a flow off the rings until a firewall has let it through. Its methods
+// Gate keeps a flow off the rings until a firewall is known to let it through. Its methods
 // take paths that are Direct, and run under the queue's lock.
 type Gate interface {
 	// Admitted reports whether the flow may take the ring. Call
 	// [Queue.Reconsider] whenever a true answer may have become false.
 	Admitted(path *connect.Path) bool
-	// Attempt counts a datagram that the socket carries for want of that. It reports
-	// whether the kernel is to give evidence of its leaving.
-	Attempt(path *connect.Path) (witness bool)
+	// Attempt counts a datagram that the socket carries for want of that.
+	Attempt(path *connect.Path)
 }
 
 // way is how one datagram leaves.
@@ -25,7 +24,6 @@ type way uint8
 const (
 	byRing way = iota
 	bySocket
-	byWitness // the socket, with evidence for the gate
 	notYet
 )
 
@@ -61,9 +59,7 @@ func (q *Queue) choose(path *connect.Path, size int, o Options) (way, error) {
 		return bySocket, nil
 	}
 	if q.gate != nil && !q.gate.Admitted(path) {
-		if q.gate.Attempt(path) {
-			return byWitness, nil
-		}
+		q.gate.Attempt(path)
 		return bySocket, nil
 	}
 	if q.runs.onSocket {

@@ -50,7 +50,7 @@ func (q *Queue) putSlowly(path *connect.Path, p []byte, o Options) (uint64, erro
 		return seq, nil
 	}
 	d := datagramOn(path, p)
-	d.ECN, d.Witness = o.ECN, w == byWitness
+	d.ECN = o.ECN
 	if o.has(Now) && (!o.More || len(p) > path.MaxPayload) {
 		return q.Write(&d, o.Confirm)
 	}

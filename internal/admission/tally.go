@@ -1,3 +1,5 @@
+//go:build linux
+
 package admission
 
 import (
@@ -12,8 +14,8 @@ const (
 	worthwhile = 3
 	// askInterval separates questions about one flow, which under NAT are all in vain.
 	askInterval = time.Second
-	// forgetAfter outlasts an admission, so that one datagram renews it.
-	forgetAfter = 2 * lifetime
+	// forgetAfter is how long datagrams count towards that.
+	forgetAfter = 10 * time.Second
 )
 
 // gatedFlow is what the tally counts, in each direction.

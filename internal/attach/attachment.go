@@ -110,7 +110,7 @@ func (a *attachment) readRings() error {
 			Options: &s.opts, Core: s.core, Socket: s.socket, FD: a.shift.fd, Host: a.shift.host, Link: a.link,
 			Invalid: &s.invalid, InRuns: &a.lease.InRuns,
 		}, rx)
-		a.rx = append(a.rx, ring{rx.FD, feed, s.core.AddRing(feed, feed.Lookout)})
+		a.rx = append(a.rx, ring{rx.FD, feed, s.core.AddRing(&heardFeed{feed, &s.wall}, feed.Lookout)})
 		a.refs.Add(1)
 	}
 	return nil
@@ -130,7 +130,7 @@ func (a *attachment) newlyReceived() uint64 {
 // reports whether the rings were not receiving before.
 func (a *attachment) steer(f *facts) (began bool) {
 	target := fastpath.Target{
-		MAC: f.link.MAC, Queues: len(a.rx), Gated: f.wall.gated, Stamp: f.opts.Timestamps, Shared: a.s.socket.Port, Peer: f.addrs.Peer,
+		MAC: f.link.MAC, Queues: len(a.rx), Gated: f.wall.gatesInbound(), Stamp: f.opts.Timestamps, Shared: a.s.socket.Port, Peer: f.addrs.Peer,
 	}
 	locals := []netip.Addr{f.addrs.Local.Addr().WithZone("")}
 	if locals[0].IsUnspecified() {

@@ -206,8 +206,8 @@ func (f *facts) bar() error {
 		why = f.shaping + ", which the rings would bypass: FirewallBypass allows that"
 	case f.wall.failure != nil:
 		return f.wall.failure
-	case f.wall.gated && f.wall.state.Blind != "":
-		why = fmt.Sprintf("the firewall (%s) cannot be obeyed on the rings, as %s: FirewallBypass allows them", f.wall.state.Ruleset, f.wall.state.Blind)
+	case f.wall.port != nil && f.wall.port.shut != "":
+		why = f.wall.port.shut + ", so the kernel has to carry the datagrams: FirewallBypass allows the rings"
 	default:
 		return nil
 	}

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/admission"
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
-	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -24,54 +22,59 @@ import (
 type firewall struct {
 	watcher *netfilter.Watcher
 	state   netfilter.State
-	settled bool                           // the endpoint has been set up for state
-	gate    atomic.Pointer[admission.Gate] // nil unless a ruleset is obeyed
-	failure error                          // why the socket cannot tell what the kernel let through
+	settled bool // the endpoint has been set up for state
+
+	ports    map[int]*port                  // the latest of each link
+	enforced map[*attachment]*port          // those that gate is made for
+	gate     atomic.Pointer[admission.Gate] // nil unless flows need admission
+	failure  error                          // why the socket cannot tell which flows it receives
+
+	policyAt *udp.Settings // the socket's, when policy was read
+	policy   bool          // the socket may have an IPsec policy of its own
 }
 
 // wallFacts is a firewall at one moment.
 type wallFacts struct {
-	state                           netfilter.State
-	gated                           bool
-	unwitnessed, translated, opened bool // see admission.Gate
-	pastRings                       bool // most recent datagrams took the socket
-	failure                         error
+	state     netfilter.State
+	port      *port // nil without a slot, and where nothing is obeyed
+	gated     bool
+	refusal   string // see admission.Gate
+	opened    bool
+	pastRings bool // most recent datagrams took the socket
+	failure   error
 }
 
 func (s *supervisor) wallFacts() wallFacts {
 	f := wallFacts{state: s.wall.state, failure: s.wall.failure, pastRings: s.recent.pastRings}
 	if gate := s.wall.gate.Load(); gate != nil {
 		f.gated = true
-		f.unwitnessed, f.translated = gate.Unwitnessed(), gate.Translated()
-		f.opened = gate.Opened()
+		f.refusal, f.opened = gate.Refusal(), gate.Opened()
 	}
 	return f
 }
 
-// obstacle says why a gate keeps the endpoint's ordinary traffic off the rings. What it
-// says of the last flow is about that traffic if there is only one, if no flow has got
-// further, or if most datagrams went that way.
+func (f *wallFacts) gatesInbound() bool { return f.port != nil && !f.port.in.Open }
+
+// obstacle says why the rules keep the endpoint's ordinary traffic off the rings. What
+// the gate says of the last flow is about that traffic if there is only one, if no flow
+// has got further, or if most datagrams went that way.
 func (f *wallFacts) obstacle(connected bool) error {
 	switch typical := connected || !f.opened || f.pastRings; {
-	case !f.gated:
-	case f.state.Reroutes:
-		return errors.New(f.rerouting())
-	case typical && f.unwitnessed:
-		return errors.New("the firewall drops or rewrites the flow's datagrams, as under NAT, so the kernel sends them: see `nft list ruleset`")
-	case typical && f.translated:
-		return errors.New("the flow is under NAT, or conntrack has no entry for it, as under notrack, so the kernel carries it: see `conntrack -L`")
+	case f.port == nil:
+	case f.port.out.Obstacle != "":
+		return errors.New(explain("send", f.port.out.Obstacle))
+	case f.port.in.Obstacle != "":
+		return errors.New(explain("receive", f.port.in.Obstacle))
+	case typical && f.refusal != "":
+		return errors.New("the kernel has to carry the flow, as " + f.refusal)
 	}
 	return nil
-}
-
-func (f *wallFacts) rerouting() string {
-	return "the kernel has to send, as " + f.state.Rerouter + " may give datagrams another route: see `nft list ruleset` and `ip rule`, or set FirewallBypass"
 }
 
 // barsBothWays returns why neither ring could carry anything: the ruleset keeps the
 // sending with the kernel, and the source checks keep the receiving.
 func (f *facts) barsBothWays() error {
-	if !f.wall.gated || !f.wall.state.Reroutes {
+	if f.wall.port == nil || f.wall.port.out.Obstacle == "" {
 		return nil
 	}
 	from := f.families
@@ -84,7 +87,7 @@ func (f *facts) barsBothWays() error {
 			return nil
 		}
 	}
-	return advice.New(why+"; and "+f.wall.rerouting(), syscall.EOPNOTSUPP)
+	return advice.New(why+"; and "+explain("send", f.wall.port.out.Obstacle), syscall.EOPNOTSUPP)
 }
 
 func (f *wallFacts) remark(obeys bool) string {
@@ -92,7 +95,7 @@ func (f *wallFacts) remark(obeys bool) string {
 	case f.state.Ruleset == "":
 		return ""
 	case obeys:
-		return "a flow takes the rings once the firewall has let it through (" + f.state.Ruleset + ")"
+		return "the rings carry the flows that are proven to pass the firewall (" + f.state.Ruleset + ")"
 	}
 	return "the rings bypass the firewall (" + f.state.Ruleset + ")"
 }
@@ -105,8 +108,10 @@ func (s *supervisor) closeFirewall() {
 	s.wall.watcher.Close()
 	s.wall.watcher, s.wall.settled = nil, false
 	s.wall.state = netfilter.State{}
+	s.wall.ports, s.wall.enforced = nil, nil
 	if s.last == nil {
-		s.setGate(nil)
+		s.setGate()
+		s.allowRuns()
 	} else if gate := s.wall.gate.Load(); gate != nil {
 		gate.End()
 	}
@@ -162,7 +167,8 @@ func (s *supervisor) watchFirewall(sh *shift) {
 	}
 }
 
-// followFirewall ends every admission if the ruleset has changed.
+// followFirewall takes in a change of the ruleset. The routing rules and a link's name
+// matter too, and a review follows those.
 func (s *supervisor) followFirewall(sh *shift) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -175,81 +181,17 @@ func (s *supervisor) followFirewall(sh *shift) {
 		return
 	}
 	f.state, f.settled = state, true
-	if s.opts.Obey && state.Ruleset != "" {
-		s.setGate(s.newGate())
-	} else {
-		s.setGate(nil)
-	}
-	for _, a := range s.heldLocked() {
-		_ = a.lease.Revoke() // the admissions end within seconds anyway
-	}
+	s.allowRuns()
 	s.steerAll()
 	s.changed.Notify()
 }
 
-// setGate replaces the gate, which may be nil, in both directions.
-func (s *supervisor) setGate(gate *admission.Gate) {
-	if old := s.wall.gate.Swap(gate); old != nil {
-		old.End()
-	}
-	var sends batch.Gate
-	var arrived func(*packet.Message, udp.Arrival)
-	if gate != nil {
-		sends = &sendGate{gate: gate, shut: s.wall.state.Reroutes, socket: s.socket.Socket}
-		arrived = func(m *packet.Message, a udp.Arrival) {
-			local := netip.AddrPortFrom(m.Local.WithZone(""), s.socket.Where().Local.Port())
-			gate.Arrived(admission.Flow{Link: a.Link, Local: local, Peer: packet.Bare(m.Peer)}, a.Datagrams, time.Unix(0, a.Time))
-		}
-	}
-	s.wall.failure = s.socket.Trace(arrived)
+// allowRuns keeps runs off the socket where they would meet rules that the rings bypass.
+func (s *supervisor) allowRuns() {
 	o := &s.opts
-	s.core.Rearrange(func(q *batch.Queue) {
-		q.SetGate(sends)
-		// What the socket carries meets the rules that the rings bypass.
-		q.AllowRuns(!o.RequireXDP && !o.BusyPoll && (o.Obey || s.wall.state.Ruleset == ""))
-	})
+	allowed := !o.RequireXDP && !o.BusyPoll && (o.Obey || s.wall.state.Ruleset == "")
+	s.core.Rearrange(func(q *batch.Queue) { q.AllowRuns(allowed) })
 }
 
-func (s *supervisor) newGate() (gate *admission.Gate) {
-	var queue *batch.Queue
-	s.core.Rearrange(func(q *batch.Queue) { queue = q })
-	gate = admission.New(admission.Config{
-		Tracked: s.wall.watcher.Tracked, Changed: s.changed.Notify, Sending: queue, Closed: queue.Reconsider,
-		AdmitInbound: func(f admission.Flow, renew, until time.Duration) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			for _, a := range s.heldLocked() {
-				if a.link.Index == f.Link && s.wall.gate.Load() == gate && s.last == nil {
-					_ = a.lease.Admit(f.Local, f.Peer, renew, until) // or the kernel goes on carrying it
-				}
-			}
-		},
-	})
-	return gate
-}
-
-// Witnessed takes the kernel's evidence that a datagram has left. The caller may have
-// the send lock, which the gate needs.
-func (s *supervisor) Witnessed(frame []byte, at time.Time) {
-	if gate := s.wall.gate.Load(); gate != nil {
-		go gate.Left(append([]byte(nil), frame...), at)
-	}
-}
-
-// sendGate is an admission.Gate as a batch.Gate.
-type sendGate struct {
-	gate   *admission.Gate
-	shut   bool // no flow is to be sent on a ring
-	socket *udp.Socket
-	frame  [128]byte
-}
-
-func flowOf(path *connect.Path) admission.Flow {
-	return admission.Flow{Link: path.Interface, Local: path.From(), Peer: packet.Bare(path.Peer)}
-}
-
-func (g *sendGate) Admitted(path *connect.Path) bool { return g.gate.Admitted(flowOf(path)) }
-
-func (g *sendGate) Attempt(path *connect.Path) bool {
-	return !g.shut && g.socket.ReadsErrors() && g.gate.Attempt(flowOf(path), func() []byte { return g.frame[:path.Put(g.frame[:], nil, 0)] })
-}
+// Witnessed has nothing to do.
+func (s *supervisor) Witnessed([]byte, time.Time) {}

@@ -43,7 +43,7 @@ func (r *recent) remark(gated bool) string {
 	case !r.pastRings:
 		return ""
 	case gated:
-		return most + "their flows are short, or the firewall has yet to let them through"
+		return most + "their flows are short, or are not proven to pass the firewall"
 	case r.sent:
 		return most + "they are runs that GSO sends faster, or are fragmented, or for groups, this host or another interface"
 	}

@@ -223,9 +223,6 @@ func (s *supervisor) install(ctx context.Context, sl *slot, a *attachment) error
 	sl.held = a
 	sl.history = history{busyAt: sl.busyAt, rate: sl.rate, shaping: sl.shaping}
 	s.steer(sl)
-	if gate := s.wall.gate.Load(); gate != nil {
-		gate.AskAfresh()
-	}
 	return nil
 }
 
@@ -303,6 +300,7 @@ func (s *supervisor) maintain(sh *shift, sl *slot) {
 // steer puts a slot's rings to the use that decide allows. It needs s.mu.
 func (s *supervisor) steer(sl *slot) {
 	f := s.facts(sl)
+	s.enforce(sl.held, f.wall.port)
 	state := decide(f).state
 	sl.held.setSending(state >= sending)
 	if state < impeded {

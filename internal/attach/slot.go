@@ -93,6 +93,7 @@ func (s *supervisor) facts(sl *slot) *facts {
 	}
 	f.link, f.history = h.Current(sl.link), sl.history
 	f.gone = f.link.Life.Ended.Load()
+	f.wall.port = s.portOn(f)
 	f.home, f.asked = sl == s.home, s.asked(sl)
 	if f.path.Interface != f.link.Index && f.path.Interface != 0 {
 		f.pathLink = h.LinkName(f.path.Interface)

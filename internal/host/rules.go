@@ -21,6 +21,8 @@ type Rules struct {
 	Ports PortRules
 	// ByMarkOrTOS is set if a rule selects by one of the two, which a firewall can change.
 	ByMarkOrTOS bool
+	// ByUser is set if one selects by the owner of a socket, and Selective if by anything.
+	ByUser, Selective bool
 	// Default4 is set if the IPv4 rules are the kernel's own three.
 	Default4 bool
 	// DivertLocal4 and DivertLocal6 are set if a datagram that arrives for one of the
@@ -31,7 +33,7 @@ type Rules struct {
 }
 
 // unknownRules stands for rules that have not been read.
-var unknownRules = &Rules{Ports: PortRules{each: true}, ByMarkOrTOS: true, DivertLocal4: true, DivertLocal6: true}
+var unknownRules = &Rules{Ports: PortRules{each: true}, ByMarkOrTOS: true, Selective: true, DivertLocal4: true, DivertLocal6: true}
 
 // rule is one routing rule. Its message is parsed here, as netlink.Rule leaves out
 // the selectors and actions that it does not know.
@@ -42,6 +44,7 @@ type rule struct {
 	ports       PortRange
 	portMask    bool // its ports are no range
 	byMarkOrTOS bool
+	byUser      bool
 	selective   bool // it has a selector, or may reject the route that it finds
 	// skipsArrivals is set if it is for a VRF's ports, for what a firewall has marked,
 	// or for what the host sends.
@@ -86,6 +89,8 @@ func (r *rule) parseAttribute(kind uint16, value []byte) {
 		r.skipsArrivals = r.skipsArrivals || native.Uint32(value) != 0
 	case unix.FRA_FWMASK, fraDSCP: // "fwmark 0/0xff" has the mask alone
 		r.byMarkOrTOS = true
+	case unix.FRA_UID_RANGE:
+		r.byUser = true
 	case unix.FRA_L3MDEV:
 		r.skipsArrivals = true
 	case unix.FRA_IIFNAME:
@@ -109,6 +114,8 @@ func (h *Host) readRules() (*Rules, error) {
 		byFamily[r.family] = append(byFamily[r.family], r)
 		rules.Ports.add(r.ports, r.portMask)
 		rules.ByMarkOrTOS = rules.ByMarkOrTOS || r.byMarkOrTOS
+		rules.ByUser = rules.ByUser || r.byUser
+		rules.Selective = rules.Selective || r.selective
 		rules.destinations = append(rules.destinations, r.destination)
 	}
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {

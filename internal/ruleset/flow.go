@@ -16,8 +16,8 @@ type Flow struct {
 	// Local and Peer are of one family. An unspecified address stands for any, and so
 	// does port 0.
 	Local, Peer netip.AddrPort
-	// Groups says that an unspecified Local may be a multicast group. Otherwise the
-	// table "local" routes it to the host.
+	// Groups says that an inbound flow's unspecified Local may be a multicast group.
+	// Otherwise the table "local" routes it to the host.
 	Groups bool
 
 	Link     int

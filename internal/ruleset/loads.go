@@ -201,7 +201,7 @@ func fib(_ *table, a attributes) step {
 
 // isOwn reports that the source or the destination is known to be of the type "local".
 func (r *run) isOwn(destination bool) bool {
-	if destination != r.flow.Inbound {
+	if !destination || !r.flow.Inbound {
 		return false
 	}
 	r.vague = r.vague || !r.flow.localIsOwn()

@@ -134,7 +134,7 @@ func mayTrack(name string, a attributes) bool {
 	const counter, quota, limit = 1, 2, 4
 	switch name {
 	case "match", "target":
-		return !stateless[a.text(unix.NFTA_MATCH_NAME)]
+		return !stateless[a.text(unix.NFTA_MATCH_NAME)] && !isNotrack(a)
 	case "objref":
 		kind := a.number(unix.NFTA_OBJREF_IMM_TYPE)
 		return kind != counter && kind != quota && kind != limit

@@ -168,7 +168,7 @@ func (w *walker) meetsNAT() bool {
 	if w.hook == prerouting || w.hook == output {
 		done = DstNATDone
 	}
-	return !w.untracked && w.flow.Entry.Exists && !w.replied && w.flow.Entry.Status&done == 0
+	return !w.untracked && !w.replied && w.flow.Entry.Status&done == 0
 }
 
 // passChain reports whether some way leaves c without a final verdict.

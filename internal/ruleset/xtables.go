@@ -45,11 +45,17 @@ func xtMatch(_ *table, a attributes) step {
 	return func(r *run) { r.require(m.test(r, info)) }
 }
 
-func xtTarget(_ *table, a attributes) step {
+// isNotrack takes a target.
+func isNotrack(a attributes) bool {
 	const ctNotrack = 1
 	name, info := a.text(unix.NFTA_TARGET_NAME), a.get(unix.NFTA_TARGET_INFO)
+	return name == "NOTRACK" || name == "CT" && len(info) >= 2 && native.Uint16(info)&ctNotrack != 0
+}
+
+func xtTarget(_ *table, a attributes) step {
+	name, info := a.text(unix.NFTA_TARGET_NAME), a.get(unix.NFTA_TARGET_INFO)
 	switch {
-	case name == "NOTRACK", name == "CT" && len(info) >= 2 && native.Uint16(info)&ctNotrack != 0:
+	case isNotrack(a):
 		return notrack
 	case name == "MARK" && a.number(unix.NFTA_TARGET_REV) == 2 && len(info) >= 8:
 		return func(r *run) { r.setMark(r.mark.masked(^native.Uint32(info[4:]), native.Uint32(info))) }

@@ -5,10 +5,11 @@ package netfilter
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
 	"os"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,109 +17,99 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
-// tracker asks conntrack. It opens nothing before there is a ruleset, and sends
-// no query before there is an entry, as a query loads conntrack's modules.
+var (
+	errTranslated = errors.New("it is under NAT (see `conntrack -L`)")
+	errHelped     = errors.New("a helper or a setting of conntrack has to see its datagrams (see `conntrack -L`)")
+)
+
+// tracker asks conntrack. It opens nothing before the first question, as one loads
+// conntrack's modules.
 type tracker struct {
 	host *host.Host
 
 	sync.Mutex
-	count           *os.File // the sysctl nf_conntrack_count
-	conn            ctnetlink
-	refused, closed bool // refused: the last query got no answer
+	conn     ctnetlink
+	timeouts [2]*os.File // the sysctls for a flow without a reply, and with one
+	closed   bool
 }
 
-// Tracked reports whether conntrack lets a flow bypass it: its entry exists and
-// shows no NAT, or conntrack is not in use. Call it after the kernel has passed
-// one of the flow's datagrams. The entry then lives as if the kernel were to see
-// more of them for hold. Tracked may wait for the kernel.
-func (w *Watcher) Tracked(local, peer netip.AddrPort, hold time.Duration) bool {
+// Entry returns conntrack's entry for a flow, or the zero value if it has none. Its
+// error says why the flow must not bypass conntrack. Entry may wait for the kernel.
+func (w *Watcher) Entry(local, peer netip.AddrPort) (ruleset.Entry, error) {
+	const plain = ruleset.SeenReply | ruleset.Assured | ruleset.Confirmed | ruleset.SrcNATDone | ruleset.DstNATDone
 	flow := tuple{packet.Bare(local), packet.Bare(peer)}
-	if all := w.findings(); flow.from.Addr().Is6() && !all.ipv6 || !flow.from.Addr().Is6() && !all.ipv4 {
-		return true
-	}
-	t := &w.conntrack
-	t.Lock()
-	defer t.Unlock()
-	used, err := t.inUse()
-	tracked := err == nil
-	if used {
-		tracked, err = t.prolong(flow, hold)
-	}
-	if err != nil && !t.refused {
-		t.refused = true
-		wake(w.wakeRuleset) // so that State says so
-	}
-	return tracked
-}
-
-// prolong reports false, and changes nothing, if the entry is missing or shows NAT.
-func (t *tracker) prolong(flow tuple, hold time.Duration) (bool, error) {
-	if t.conn == nil {
-		if err := t.host.Do(t.conn.open); err != nil {
-			return false, err
-		}
-	}
-	e, err := t.conn.get(flow)
-	if err == nil && e.reply != e.original.mirror() {
-		return false, nil
-	}
-	if err == nil && hold > 0 {
-		left := e.timeout + 1 // the kernel rounds down to seconds
-		err = t.conn.setTimeout(flow, left+uint32((hold+time.Second-1)/time.Second))
-	}
-	if errors.Is(err, unix.ENOENT) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// inUse reports whether the namespace has any entry. Anybody may read that.
-func (t *tracker) inUse() (bool, error) {
-	if t.closed {
-		return false, net.ErrClosed
-	}
-	if t.count == nil {
-		if err := t.host.Do(t.openCount); t.count == nil {
-			return false, err
-		}
-	}
-	count, err := reread(t.count)
-	return err == nil && count != "0\n", err
-}
-
-// openCount opens nothing, and returns nil, if conntrack is not loaded.
-func (t *tracker) openCount() (err error) {
-	if t.count, err = os.Open("/proc/sys/net/netfilter/nf_conntrack_count"); errors.Is(err, fs.ErrNotExist) {
-		_, err = os.Stat("/proc/sys/net") // which a sandbox may hide
-	}
-	return err
-}
-
-// blind says why Tracked would get no answer, or returns "".
-func (t *tracker) blind() string {
-	t.Lock()
-	defer t.Unlock()
-	used, err := t.inUse()
-	if err == nil && (used || t.refused) {
-		nobody := netip.AddrPortFrom(netip.IPv4Unspecified(), 1)
-		_, err = t.prolong(tuple{nobody, nobody}, 0)
-	}
-	t.refused = err != nil
+	var e entry
+	err := w.conntrack.use(func(c *ctnetlink) (err error) {
+		e, err = c.get(flow)
+		return err
+	})
 	switch {
-	case err == nil:
-		return ""
+	case errors.Is(err, unix.ENOENT):
+		return ruleset.Entry{}, nil
 	case errors.Is(err, unix.EPERM):
-		return "conntrack cannot be asked about NAT without CAP_NET_ADMIN"
+		return ruleset.Entry{}, errors.New("conntrack cannot be asked without CAP_NET_ADMIN")
+	case err != nil:
+		return ruleset.Entry{}, fmt.Errorf("conntrack cannot be asked (%w): load nf_conntrack_netlink", err)
+	case e.reply != e.original.mirror():
+		return ruleset.Entry{}, errTranslated
+	case e.helped || e.status&^plain != 0:
+		return ruleset.Entry{}, errHelped
 	}
-	return fmt.Sprintf("conntrack cannot be asked about NAT (%v): load nf_conntrack_netlink", err)
+	return ruleset.Entry{Exists: true, Inbound: e.original != flow, Status: e.status, Mark: e.mark}, nil
+}
+
+// Prolong does to a lasting flow's entry what one of its datagrams would, if that came
+// after hold. If it fails, the entry ends, and Entry shows that.
+func (w *Watcher) Prolong(local, peer netip.AddrPort, e ruleset.Entry, hold time.Duration) {
+	t := &w.conntrack
+	_ = t.use(func(c *ctnetlink) error {
+		sysctl := t.timeouts[0]
+		if e.Replied() {
+			sysctl = t.timeouts[1]
+			e.Status |= ruleset.Assured
+		}
+		text, _ := reread(sysctl)
+		seconds, err := strconv.Atoi(strings.TrimSpace(text))
+		if err != nil {
+			return err
+		}
+		return c.update(tuple{packet.Bare(local), packet.Bare(peer)}, e.Status, uint32(seconds)+uint32(hold/time.Second))
+	})
+}
+
+func (t *tracker) use(fn func(*ctnetlink) error) error {
+	t.Lock()
+	defer t.Unlock()
+	if t.closed {
+		return net.ErrClosed
+	}
+	if t.conn == nil {
+		if err := t.host.Do(t.open); err != nil {
+			return err
+		}
+	}
+	return fn(&t.conn)
+}
+
+func (t *tracker) open() error {
+	if err := t.conn.open(); err != nil {
+		return err
+	}
+	for i, name := range []string{"udp_timeout", "udp_timeout_stream"} {
+		t.timeouts[i], _ = os.Open("/proc/sys/net/netfilter/nf_conntrack_" + name) // see Prolong
+	}
+	return nil
 }
 
 func (t *tracker) close() {
 	t.Lock()
 	defer t.Unlock()
 	t.closed = true
-	_ = t.count.Close()
+	for _, f := range t.timeouts {
+		_ = f.Close()
+	}
 	t.conn.close()
 }

@@ -16,9 +16,12 @@ type tuple struct{ from, to netip.AddrPort }
 
 func (t tuple) mirror() tuple { return tuple{t.to, t.from} }
 
+const ctaHelp = 5
+
 type entry struct {
 	original, reply tuple
-	timeout         uint32 // the seconds left
+	status, mark    uint32
+	helped          bool
 }
 
 // ctnetlink is a socket to conntrack, or nil. It does without ti-mo/conntrack,
@@ -68,7 +71,7 @@ func addressTypes(a netip.Addr) (family uint8, source, destination uint16) {
 	return unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
 }
 
-// get returns ENOENT if there is no entry, as setTimeout does.
+// get returns ENOENT if there is no entry, as update does.
 func (c *ctnetlink) get(t tuple) (entry, error) {
 	answers, err := c.ask(nl.IPCTNL_MSG_CT_GET, t)
 	if err != nil {
@@ -88,13 +91,14 @@ func (c *ctnetlink) get(t tuple) (entry, error) {
 	}
 	return entry{
 		original: ends(nl.CTA_TUPLE_ORIG), reply: ends(nl.CTA_TUPLE_REPLY),
-		timeout: bigEndian(attribute(attrs, nl.CTA_TIMEOUT)),
+		status: bigEndian(attribute(attrs, nl.CTA_STATUS)), mark: bigEndian(attribute(attrs, nl.CTA_MARK)),
+		helped: attribute(attrs, ctaHelp) != nil,
 	}, nil
 }
 
-func (c *ctnetlink) setTimeout(t tuple, seconds uint32) error {
+func (c *ctnetlink) update(t tuple, status, seconds uint32) error {
 	// Without NLM_F_CREATE, "new" changes an entry that exists.
-	_, err := c.ask(nl.IPCTNL_MSG_CT_NEW, t, nl.NewRtAttr(nl.CTA_TIMEOUT, nl.BEUint32Attr(seconds)))
+	_, err := c.ask(nl.IPCTNL_MSG_CT_NEW, t, nl.NewRtAttr(nl.CTA_TIMEOUT, nl.BEUint32Attr(seconds)), nl.NewRtAttr(nl.CTA_STATUS, nl.BEUint32Attr(status)))
 	return err
 }
 

@@ -4,12 +4,14 @@ package netfilter
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/xdpfab/xdpfab/internal/host"
 )
 
 // legacyModules are the kernel modules of iptables-legacy, IPv4's first.
@@ -18,22 +20,20 @@ var legacyModules = [2]string{"ip_tables", "ip6_tables"}
 // legacyTables reads the lists of tables in /proc/net. Asking the kernel as
 // iptables does would create the table asked about.
 type legacyTables struct {
-	sync.Mutex // taken before Watcher.mu
 	// Only root may open the lists, so they stay open for a process that gives root up.
-	lists [2]*os.File
-	errs  [2]error // why a list that may name tables is not open
+	lists   [2]*os.File
+	errs    [2]error    // why a list that may name tables is not open
+	sockets [2]*os.File // for asking about the tables that are listed
 }
 
-// open opens the lists that are not open yet. It runs in the namespace.
+// open opens what is not open yet. It runs in the namespace.
 func (l *legacyTables) open() {
-	l.Lock()
-	defer l.Unlock()
 	for i, module := range legacyModules {
 		if l.lists[i] != nil {
 			continue
 		}
 		l.lists[i], l.errs[i] = os.Open("/proc/thread-self/net/" + module + "_names")
-		if l.errs[i] != nil && (errors.Is(l.errs[i], fs.ErrNotExist) || unused(module)) {
+		if errors.Is(l.errs[i], fs.ErrNotExist) {
 			l.errs[i] = nil
 		}
 	}
@@ -48,61 +48,52 @@ func unused(module string) bool {
 }
 
 func (l *legacyTables) close() {
-	l.Lock()
-	defer l.Unlock()
-	for _, f := range l.lists {
-		if f != nil {
-			_ = f.Close()
-		}
+	for _, f := range slices.Concat(l.lists[:], l.sockets[:]) {
+		_ = f.Close()
 	}
 }
 
-func (l *legacyTables) read() finding {
-	var tables [2][]string
-	for i, list := range l.lists {
-		err := l.errs[i]
-		if list != nil {
-			var text string
-			if text, err = reread(list); err != nil { // its module was unloaded
-				_ = list.Close()
-				l.lists[i], l.errs[i] = nil, err
-			}
-			tables[i] = strings.Fields(text)
-		}
+// read names a table that may judge the host's datagrams, or returns "".
+func (l *legacyTables) read(h *host.Host) string {
+	for i, module := range legacyModules {
+		names, err := l.names(i)
 		if errors.Is(err, fs.ErrPermission) {
-			return assumed("legacy iptables tables that only root can rule out")
-		} else if err != nil {
+			return "legacy iptables tables cannot be ruled out without CAP_DAC_READ_SEARCH"
+		}
+		if len(names) > 0 && l.sockets[i] == nil {
+			err = h.Do(func() (err error) {
+				l.sockets[i], err = legacyFamilies[i].socket()
+				return err
+			})
+		}
+		if err != nil {
 			return unreadable("legacy iptables tables", err)
 		}
-	}
-	both := slices.Concat(tables[:]...)
-	if len(both) == 0 {
-		return finding{}
-	}
-	found := finding{
-		what: "legacy iptables tables", ipv4: len(tables[0]) > 0, ipv6: len(tables[1]) > 0,
-		nat: slices.Contains(both, "nat"),
-	}
-	if slices.Contains(both, "mangle") {
-		found.marker = "the legacy table mangle"
-	}
-	return found
-}
-
-// rereadLegacy is cheap, and works from any namespace.
-func (w *Watcher) rereadLegacy() {
-	w.legacy.Lock()
-	defer w.legacy.Unlock()
-	found := w.legacy.read()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if found != w.facts.legacy {
-		w.facts.replace(&w.facts.legacy, found)
-		if w.facts.complete {
-			w.publish()
-			wake(w.wakeRuleset) // the routing rules and conntrack may matter now
+		for _, name := range names {
+			if open, err := legacyFamilies[i].isOpen(l.sockets[i], name); err != nil {
+				return unreadable("legacy iptables rules", err)
+			} else if !open {
+				return fmt.Sprintf("the legacy table %s has rules (see `%s-legacy -t %[1]s -S`), and only those of iptables-nft can be read",
+					name, strings.ReplaceAll(module, "_", ""))
+			}
 		}
 	}
+	return ""
+}
+
+func (l *legacyTables) names(family int) ([]string, error) {
+	if l.lists[family] == nil {
+		if l.errs[family] == nil || unused(legacyModules[family]) {
+			return nil, nil
+		}
+		return nil, l.errs[family]
+	}
+	text, err := reread(l.lists[family])
+	if err != nil { // its module was unloaded
+		_ = l.lists[family].Close()
+		l.lists[family], l.errs[family] = nil, err
+	}
+	return strings.Fields(text), err
 }
 
 // reread returns the present text of a short file in /proc.

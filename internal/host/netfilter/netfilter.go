@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package netfilter finds out what would judge or shape a socket's datagrams in
-// one network namespace: a ruleset, conntrack, and tc. It never interprets a rule.
+// one network namespace: a ruleset, conntrack, and tc.
 //
 // nftables and tc announce their changes. Legacy tables and BPF
 // programs do not, and are polled. Where a reading fails, as it does once the
@@ -14,11 +14,14 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
 const (
-	// pollInterval bounds how long a change without an event goes unseen.
-	pollInterval = 3 * time.Second
+	// glanceInterval bounds how long a change without an event goes unseen, and
+	// pollInterval does for one that takes new descriptors or the RTNL lock to see.
+	glanceInterval = 40 * time.Millisecond
+	pollInterval   = 3 * time.Second
 	// burstPause separates two readings, as one command can make many events.
 	burstPause = 10 * time.Millisecond
 )
@@ -30,12 +33,11 @@ type State struct {
 	Ruleset string
 	// Generation grows with every change of the ruleset that is announced or seen.
 	Generation uint64
-	// Reroutes says that the ruleset may send a datagram another way than a route
-	// lookup for the socket tells.
-	Reroutes bool
-	// Rerouter names the part of the ruleset that may.
-	Rerouter string
-	// Blind says why flows cannot be judged, or is "".
+	// Rules are nftables', or nil if there are none or they are not known.
+	Rules *ruleset.Ruleset
+	// Changing says that a change was announced, and has yet to be read.
+	Changing bool
+	// Blind names what judges datagrams and cannot be read, with the remedy, or is "".
 	Blind string
 }
 
@@ -46,15 +48,17 @@ type Watcher struct {
 	refs   int           // guarded by watchers
 	loaded chan struct{} // closed after the first reading
 	stop   chan struct{}
-	state  atomic.Pointer[published]
+	state  atomic.Pointer[State]
 
 	// Each of these wakes one of the two goroutines that read. Only tc's always
 	// waits for the RTNL lock.
 	wakeRuleset, wakeTC chan struct{}
 
 	legacy    legacyTables
-	cgroup    cgroup
+	programs  programs
 	conntrack tracker
+
+	glancing sync.Mutex // guards legacy and programs, and is taken before mu
 
 	mu                  sync.Mutex // guards the rest, and is never held while the kernel may wait
 	facts               facts
@@ -75,7 +79,7 @@ func Open(h *host.Host) (*Watcher, error) {
 	if !first {
 		<-w.loaded
 		w.Sync()
-		w.rereadLegacy()
+		w.glance()
 		return w, nil
 	}
 	h.Retain()
@@ -115,39 +119,35 @@ func (w *Watcher) Close() {
 }
 
 // State never waits.
-func (w *Watcher) State() State {
-	p := w.state.Load()
-	s := p.State
-	if !s.Reroutes && p.marker != "" && w.host.Rules().ByMarkOrTOS {
-		s.Reroutes, s.Rerouter = true, p.marker
-	}
-	return s
-}
+func (w *Watcher) State() State { return *w.state.Load() }
 
 func (w *Watcher) run() {
-	var tc sync.WaitGroup
-	tc.Go(func() { w.repeat(w.wakeTC, w.readLinks) })
-	w.repeat(w.wakeRuleset, w.readRuleset)
+	var others sync.WaitGroup
+	others.Go(func() { w.repeat(pollInterval, w.wakeTC, w.readLinks) })
+	others.Go(func() { w.repeat(glanceInterval, nil, w.glance) })
+	w.repeat(pollInterval, w.wakeRuleset, w.readRuleset)
 	w.unsubscribe()
-	w.legacy.close()
 	w.conntrack.close()
-	tc.Wait()
+	others.Wait()
+	w.legacy.close()
+	w.programs.close()
 	w.host.Close()
 }
 
-// repeat calls read when woken and at every pollInterval, until the last Close.
-func (w *Watcher) repeat(woken <-chan struct{}, read func()) {
-	tick := time.NewTicker(pollInterval)
+// repeat calls read when woken and at every interval, until the last Close.
+func (w *Watcher) repeat(interval time.Duration, woken <-chan struct{}, read func()) {
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	for {
 		select {
 		case <-w.stop:
 			return
 		case <-tick.C:
+			read()
 		case <-woken:
+			read()
+			time.Sleep(burstPause)
 		}
-		read()
-		time.Sleep(burstPause)
 	}
 }
 
@@ -172,4 +172,9 @@ func (w *Watcher) publish() {
 func (w *Watcher) notify() {
 	w.host.Changed.Notify()
 	w.host.Invalidated.Notify()
+}
+
+// Stacked reports whether a link's frames pass another link of the namespace too.
+func Stacked(link *host.Link) bool {
+	return link.Kind == "bond" || link.Kind != "veth" && link.Parent != 0
 }

@@ -13,11 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cgroup finds the process's folder in the cgroup2 file system. Only the
-// goroutine that reads the ruleset uses it.
+// cgroup finds the process's folder in the cgroup2 file system.
 type cgroup struct {
 	path, folder string // the last answer, as the list of mounts can be long
-	read         bool   // its programs have been read once
 }
 
 var errNoCgroupMount = errors.New("cgroup2 is not mounted")
@@ -67,52 +65,81 @@ func mounted(process, path string) string {
 	return ""
 }
 
-// readPrograms looks for BPF programs that judge a socket's traffic. It runs in
-// the namespace.
-func (w *Watcher) readPrograms() {
-	found, err := w.cgroup.programs()
-	if err == nil && found.what == "" {
-		var steers bool
-		if steers, err = attachedToFile("/proc/thread-self/ns/net", 0, ebpf.AttachSkLookup); steers {
-			found.what = "an sk_lookup BPF program"
-		}
-	}
-	if err != nil {
-		if w.cgroup.read {
-			return
-		}
-		found = finding{what: unreadable("a cgroup's BPF program", err).what, unsure: true}
-	}
-	w.cgroup.read = err == nil
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.facts.replace(&w.facts.programs, found)
+// cgroupPoints are where a cgroup's program can judge or redirect a socket's datagrams.
+var cgroupPoints = []ebpf.AttachType{
+	ebpf.AttachCGroupInetIngress, ebpf.AttachCGroupInetEgress, ebpf.AttachCGroupInet4Connect, ebpf.AttachCGroupInet6Connect,
+	ebpf.AttachCGroupUDP4Sendmsg, ebpf.AttachCGroupUDP6Sendmsg, ebpf.AttachCGroupUDP4Recvmsg, ebpf.AttachCGroupUDP6Recvmsg,
 }
 
-func (c *cgroup) programs() (found finding, err error) {
-	folder, err := c.find()
-	if folder == "" {
-		return found, err
-	}
-	const inherited = unix.BPF_F_QUERY_EFFECTIVE
-	if found.redirects, err = attachedToFile(folder, inherited, ebpf.AttachCGroupUDP4Sendmsg, ebpf.AttachCGroupUDP6Sendmsg); err != nil {
-		return found, err
-	}
-	filters, err := attachedToFile(folder, inherited,
-		ebpf.AttachCGroupInetIngress, ebpf.AttachCGroupInetEgress, ebpf.AttachCGroupUDP4Recvmsg, ebpf.AttachCGroupUDP6Recvmsg)
-	if filters || found.redirects {
-		found.what = "a cgroup's BPF program"
-	}
-	return found, err
+// programs looks for BPF programs that judge a socket's traffic, and for IPVS.
+type programs struct {
+	cgroup                  cgroup
+	folder, namespace, ipvs *os.File // each may be nil
+	failure                 error    // of the last open
+	hooks                   hookLinks
+	found                   string
+	known                   bool // found is a reading
 }
 
-func attachedToFile(name string, flags uint32, points ...ebpf.AttachType) (bool, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return false, err
+// open runs in the namespace. It follows the process to another cgroup.
+func (p *programs) open() {
+	var errs [2]error
+	if p.namespace == nil {
+		p.namespace, errs[0] = os.Open("/proc/thread-self/ns/net")
 	}
-	defer func() { _ = f.Close() }()
-	return attached(int(f.Fd()), flags, points...)
+	if p.ipvs == nil {
+		p.ipvs, _ = os.Open("/proc/thread-self/net/ip_vs") // which exists once the module is loaded
+	}
+	var folder string
+	folder, errs[1] = p.cgroup.find()
+	if folder != "" && (p.folder == nil || p.folder.Name() != folder) {
+		_ = p.folder.Close()
+		p.folder, errs[1] = os.Open(folder)
+	}
+	p.failure = errors.Join(errs[:]...)
+}
+
+func (p *programs) close() {
+	for _, f := range []*os.File{p.folder, p.namespace, p.ipvs} {
+		_ = f.Close()
+	}
+}
+
+// read names what it finds, or returns "". It works from any namespace.
+func (p *programs) read() string {
+	if p.ipvs != nil {
+		const headings = 3
+		if text, _ := reread(p.ipvs); strings.Count(text, "\n") > headings {
+			return "IPVS has services (see `ipvsadm -L`)"
+		}
+	}
+	found, err := p.find()
+	if err == nil {
+		p.found, p.known = found, true
+	} else if !p.known {
+		return unreadable("a cgroup's BPF program", err)
+	}
+	return p.found
+}
+
+func (p *programs) find() (string, error) {
+	if p.folder != nil {
+		if found, err := attached(int(p.folder.Fd()), unix.BPF_F_QUERY_EFFECTIVE, cgroupPoints...); found || err != nil {
+			return "a cgroup's BPF program judges the process's datagrams (see `bpftool cgroup tree`)", err
+		}
+	}
+	if p.failure != nil {
+		return "", p.failure
+	}
+	if found, err := attached(int(p.namespace.Fd()), 0, ebpf.AttachSkLookup); found || err != nil {
+		return "an sk_lookup BPF program picks the sockets (see `bpftool link`)", err
+	}
+	for _, hook := range p.hooks.read() {
+		if hook != unix.NF_INET_FORWARD {
+			return "a BPF program is on a netfilter hook (see `bpftool net`)", nil
+		}
+	}
+	return "", nil
 }
 
 // attached reports whether a program is at any of the points of target, which is

@@ -7,171 +7,135 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdpfab/xdpfab/internal/host"
+	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
-// finding is what one kind of ruleset amounts to. The zero value is none.
-type finding struct {
-	what       string
-	unsure     bool // it could not be read, so everything below is assumed
-	ipv4, ipv6 bool // it has netfilter hooks of that family
-	nat        bool
-	marker     string // names an output chain that has datagrams routed again after it changes them
-	redirects  bool   // it may change a send's destination, and conntrack would not show it
-}
-
-func assumed(what string) finding {
-	return finding{what: what, unsure: true, ipv4: true, ipv6: true, nat: true, marker: what}
-}
-
-func unreadable(kind string, err error) finding {
-	if errors.Is(err, unix.EPERM) {
-		return assumed(kind + " that cannot be ruled out without CAP_NET_ADMIN")
+func unreadable(kind string, err error) string {
+	switch {
+	case errors.Is(err, unix.EPERM):
+		return kind + " cannot be ruled out without CAP_NET_ADMIN"
+	case errors.Is(err, ruleset.ErrTooLarge):
+		return fmt.Sprintf("%s are not read, as %v", kind, err)
 	}
-	return assumed(fmt.Sprintf("%s that cannot be ruled out (%v)", kind, err))
+	return fmt.Sprintf("%s cannot be ruled out (%v)", kind, err)
 }
 
 // facts are the readings that a State is made of.
 type facts struct {
-	complete              bool
-	nft, legacy, programs finding
-	generation            uint64
-	blind                 string
+	complete   bool
+	generation uint64
 
-	nftCurrent bool // no event has come since nft was read
+	events     uint64 // of nftables
+	rules      *ruleset.Ruleset
+	unread     string // why there are none
+	nftCurrent bool   // no event has come since those two were read
+	changing   bool   // one has, and no reading has been tried
+
+	foreign string // what judges datagrams besides nftables
 }
 
-// all merges the findings. One that is sure gives the name.
-func (f *facts) all() (sum finding) {
-	for _, one := range []finding{f.nft, f.legacy, f.programs} {
-		if one.what != "" && (sum.what == "" || sum.unsure && !one.unsure) {
-			sum.what, sum.unsure = one.what, one.unsure
-		}
-		sum.ipv4, sum.ipv6 = sum.ipv4 || one.ipv4, sum.ipv6 || one.ipv6
-		sum.nat = sum.nat || one.nat
-		sum.marker = cmp.Or(sum.marker, one.marker)
-		sum.redirects = sum.redirects || one.redirects
-	}
-	return sum
-}
-
-// published is a State, but for what the routing rules add to it.
-type published struct {
-	State
-	marker string // see finding
-}
-
-func (f *facts) state() published {
-	all := f.all()
-	s := published{State{Ruleset: all.what, Generation: f.generation, Reroutes: all.redirects}, all.marker}
-	if all.redirects {
-		s.Rerouter = f.programs.what
-	}
-	if all.ipv4 || all.ipv6 {
-		s.Blind = f.blind
+func (f *facts) state() State {
+	s := State{Generation: f.generation, Rules: f.rules, Changing: f.changing, Blind: cmp.Or(f.unread, f.foreign)}
+	if s.Ruleset = s.Blind; s.Ruleset == "" && (f.rules != nil || f.changing) {
+		s.Ruleset = "nftables rules"
 	}
 	return s
-}
-
-// replace stores a finding that no event has announced.
-func (f *facts) replace(old *finding, now finding) {
-	if f.complete && *old != now {
-		f.generation++
-	}
-	*old = now
-}
-
-func (w *Watcher) findings() finding {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.facts.all()
-}
-
-// NAT reports whether a NAT chain or table was found. It never waits.
-func (w *Watcher) NAT() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.facts.nft.nat && !w.facts.nft.unsure || w.facts.legacy.nat && !w.facts.legacy.unsure
 }
 
 // readRuleset reads what is polled, and what an event has outdated.
 func (w *Watcher) readRuleset() {
 	err := w.host.Do(func() error {
 		w.readNftables(w.subscribe())
+		w.glancing.Lock()
+		defer w.glancing.Unlock()
 		w.legacy.open()
-		w.rereadLegacy()
-		w.readPrograms()
+		w.programs.open()
 		return nil
 	})
-	if err != nil {
-		w.rereadLegacy()
-	}
-	blind := ""
-	if all := w.findings(); all.ipv4 || all.ipv6 {
-		blind = w.conntrack.blind()
-	}
+	w.glance()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil && !w.facts.nftCurrent {
-		w.facts.nft = unreadable("nftables chains", err)
+		w.facts.unread, w.facts.changing = unreadable("nftables rules", err), false
 	}
-	w.facts.blind, w.facts.complete = blind, true
+	w.facts.complete = true
 	w.publish()
+}
+
+// glance reads what nothing announces. It is cheap, and works from any namespace.
+func (w *Watcher) glance() {
+	w.glancing.Lock()
+	defer w.glancing.Unlock()
+	found := cmp.Or(w.legacy.read(w.host), w.programs.read())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if found == w.facts.foreign {
+		return
+	}
+	w.facts.foreign = found
+	if w.facts.complete {
+		w.facts.generation++
+		w.publish()
+	}
 }
 
 // readNftables takes the reason, if there is one, why changes would go unheard.
 func (w *Watcher) readNftables(unheard error) {
 	w.mu.Lock()
-	current, generation := w.facts.nftCurrent, w.facts.generation
+	current, events := w.facts.nftCurrent, w.facts.events
 	w.mu.Unlock()
 	if current {
 		return
 	}
-	found, err := finding{}, unheard
+	var rules *ruleset.Ruleset
+	err := unheard
 	if err == nil {
-		found, err = baseChains()
+		rules, err = readRules()
 	}
 	// These are the answers of a kernel without nfnetlink, and without nftables.
 	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) {
 		err = nil
 	}
-	if err != nil {
-		found = unreadable("nftables chains", err)
-	}
 	w.Sync()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.facts.generation == generation {
-		w.facts.nft, w.facts.nftCurrent = found, err == nil
-	} else {
+	f := &w.facts
+	if f.events != events {
 		wake(w.wakeRuleset)
+		return
+	}
+	f.rules, f.unread = rules, ""
+	f.nftCurrent, f.changing = err == nil || errors.Is(err, ruleset.ErrTooLarge), false
+	if err != nil {
+		f.unread = unreadable("nftables rules", err)
 	}
 }
 
-func baseChains() (found finding, err error) {
-	chains, err := new(nftables.Conn).ListChains()
-	for _, c := range chains {
-		// ARP is the kernel's on either path.
-		if c.Hooknum == nil || c.Table == nil || c.Table.Family == nftables.TableFamilyARP {
-			continue
-		}
-		found.what = "nftables base chains"
-		found.ipv4 = found.ipv4 || c.Table.Family != nftables.TableFamilyIPv6
-		found.ipv6 = found.ipv6 || c.Table.Family != nftables.TableFamilyIPv4
-		found.nat = found.nat || c.Type == nftables.ChainTypeNAT
-		if c.Type == nftables.ChainTypeRoute && found.marker == "" {
-			found.marker = fmt.Sprintf("the chain %q of table %q", c.Name, c.Table.Name)
-		}
+// readRules returns nil for rules that no datagram of the host's meets.
+func readRules() (*ruleset.Ruleset, error) {
+	messages, err := host.Whole(ruleset.Read)
+	if err != nil {
+		return nil, err
 	}
-	return found, err
+	rules, err := ruleset.Parse(messages)
+	if err != nil || rules.Empty() {
+		return nil, err
+	}
+	return rules, nil
 }
 
-// nftablesChanged assumes the worst until the chains are read again. It needs w.mu.
+// nftablesChanged voids the rules until they are read again. It needs w.mu.
 func (w *Watcher) nftablesChanged() {
 	f := &w.facts
-	f.generation++
-	f.nft, f.nftCurrent = assumed(cmp.Or(f.nft.what, "nftables rules that are being changed")), false
+	if !f.changing {
+		f.generation++
+	}
+	f.events++
+	f.rules = nil
+	f.nftCurrent, f.changing = false, true
 	w.publish()
 	wake(w.wakeRuleset)
 }

@@ -156,9 +156,8 @@ func qdiscsAndFilters(index int) (string, error) {
 		return "", err
 	}
 	for _, m := range qdiscs {
-		// The kernel's default qdiscs have no handle, and can have no filter.
 		q := nl.DeserializeTcMsg(m)
-		if int(q.Ifindex) != index || q.Handle == 0 {
+		if int(q.Ifindex) != index {
 			continue
 		}
 		attrs, err := nl.ParseRouteAttrAsMap(m[nl.SizeofTcMsg:])
@@ -166,10 +165,14 @@ func qdiscsAndFilters(index int) (string, error) {
 			return "", err
 		}
 		kind := unix.ByteSliceToString(attrs[nl.TCA_KIND].Value)
-		if !slices.Contains(plainQdiscs, kind) || kind == "fq" && limitsRate(attrs[nl.TCA_OPTIONS].Value) {
+		byDefault := q.Handle == 0
+		if !byDefault && !slices.Contains(plainQdiscs, kind) || kind == "fq" && limitsRate(attrs[nl.TCA_OPTIONS].Value) {
 			return "the qdisc " + kind + " (see `tc qdisc`)", nil
 		}
-		parents := []uint32{q.Handle}
+		if byDefault && q.Parent != netlink.HANDLE_ROOT { // no filter can name it
+			continue
+		}
+		parents := []uint32{q.Handle} // 0 stands for the root
 		if kind == "clsact" {
 			parents = []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS}
 		}
