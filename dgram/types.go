@@ -79,8 +79,8 @@ func (p Path) String() string {
 type Firewall uint8
 
 const (
-	// FirewallObey keeps a flow on the kernel socket until the kernel has let it
-	// through, and for good under NAT or tc.
+	// FirewallObey keeps a flow on the kernel socket unless the rules are proven to
+	// accept all of it unchanged, and always under NAT or tc.
 	FirewallObey Firewall = iota
 	// FirewallBypass puts traffic on the rings whatever the rules say.
 	FirewallBypass

@@ -69,7 +69,7 @@ func TestCatSaysWhenItFallsBack(t *testing.T) {
 	xdpfab(t, "cat", "-w", "0", "-i", "veth0", echo).asNobody().reading("ping").in(pair.A.Host).
 		awaits("ping").interrupt().said("is on the kernel path: ", "CAP_")
 	xdpfab(t, "cat", "--path", "xdp", echo).asNobody().in(pair.A.Host).exits(exit.Failure).said("CAP_")
-	xdpfab(t, "cat", "-v", "-i", "veth0", echo).asNobody(unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_IPC_LOCK).
+	xdpfab(t, "cat", "-v", "-i", "veth0", echo).asNobody(unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_DAC_READ_SEARCH, unix.CAP_IPC_LOCK).
 		in(pair.A.Host).exits(exit.OK).said(onXDP, "lost at least 0")
 }
 

@@ -14,6 +14,7 @@ import (
 
 func newDoctorCommand() *cobra.Command {
 	var asJSON bool
+	var port uint16
 	cmd := &cobra.Command{
 		Use:   "doctor [IFACE]",
 		Short: "Say which path an endpoint would get, and how to get a better one",
@@ -23,11 +24,12 @@ nothing. Run it as your program would run: same user, limits and container.
 
 It exits with 3 if no interface that it checked would get AF_XDP, or has it in use.`,
 		Example: `  sudo xdpfab doctor
+  sudo xdpfab doctor eth0 --port 53
   xdpfab doctor eth0 --json`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: interfaceNames,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			report, err := doctor.Examine(strings.Join(args, ""))
+			report, err := doctor.Examine(strings.Join(args, ""), port)
 			if err != nil {
 				return err
 			}
@@ -44,6 +46,7 @@ It exits with 3 if no interface that it checked would get AF_XDP, or has it in u
 		},
 	}
 	cmd.Flags().BoolVarP(&asJSON, "json", "J", false, "print JSON")
+	cmd.Flags().Uint16Var(&port, "port", 0, "say whether the firewall lets the rings carry this UDP port")
 	return cmd
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-var networkCaps = []uintptr{unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF}
+var networkCaps = []uintptr{unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_DAC_READ_SEARCH}
 
 func shell(t *testing.T, h *testenv.Host, script string) {
 	t.Helper()
@@ -68,6 +68,7 @@ var patients = map[string]patient{
 	"safe to attach":  {path: "xdp", check: "attach", status: doctor.OK},
 	"no capabilities": {limit: func(p *process) { p.asNobody() }, path: "kernel", check: "capabilities", status: doctor.Fail},
 	"no CAP_BPF":      {limit: func(p *process) { p.asNobody(networkCaps[:2]...) }, path: "kernel", check: "capabilities", status: doctor.Fail},
+	"legacy rules":    {script: "iptables-legacy -A INPUT -p tcp", path: "kernel", check: "firewall", status: doctor.Fail},
 	"usual memlock":   {limit: withMemlock("8192"), path: "xdp", check: "memlock", status: doctor.Warn},
 	"tiny memlock":    {limit: withMemlock("64"), path: "kernel", check: "memlock", status: doctor.Fail},
 	"down":            {script: "ip link set veth0 down", path: "kernel", check: "link", status: doctor.Fail, mendable: true},

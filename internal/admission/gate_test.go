@@ -1,6 +1,9 @@
+//go:build linux
+
 package admission
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
 	"testing"
@@ -8,108 +11,105 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
 var flow = Flow{Link: 2, Local: netip.MustParseAddrPort("198.18.0.1:9"), Peer: netip.MustParseAddrPort("198.18.0.2:9")}
 
-// rig is a gate whose kernel is the test.
+// rig is a gate whose kernel is the test. Its rules accept what has an entry.
 type rig struct {
 	*Gate
-	sending sync.Mutex
-	nat     bool
-	inbound chan time.Duration // how long each admission lasts
+	sync.Mutex
+	entry, nat bool
+	inbound    time.Time // when that admission ends
+	prolonged  int
 }
 
 func newRig() *rig {
-	r := &rig{inbound: make(chan time.Duration, 16)}
+	r := &rig{entry: true}
 	r.Gate = New(Config{
-		Tracked:      func(_, _ netip.AddrPort, _ time.Duration) bool { return !r.nat },
-		AdmitInbound: func(_ Flow, _, until time.Duration) { r.inbound <- until },
-		Sending:      &r.sending, Closed: func() {}, Changed: func() {},
+		Describe: func(Flow) (f ruleset.Flow, err error) {
+			r.with(func() {
+				if f.Entry.Exists = r.entry; r.nat {
+					err = errors.New("NAT")
+				}
+			})
+			return f, err
+		},
+		Walk: func(f ruleset.Flow) ruleset.Verdict {
+			if !f.Entry.Exists {
+				return ruleset.Verdict{Obstacle: "no entry", NeedsEntry: true}
+			}
+			return ruleset.Verdict{}
+		},
+		Prolong:      func(_, _ netip.AddrPort, _ ruleset.Entry, _ time.Duration) { r.with(func() { r.prolonged++ }) },
+		AdmitInbound: func(_ Flow, lasts time.Duration) { r.with(func() { r.inbound = time.Now().Add(lasts) }) },
+		Sending:      r, Closed: func() {}, Changed: func() {},
 	})
-	time.Sleep(time.Millisecond)
 	return r
 }
 
-func frame(tos uint8) []byte {
-	h, buf := packet.NewHeader(packet.Flow{Src: flow.Local, Dst: flow.Peer, TOS: tos, TTL: 64}), make([]byte, 128)
-	return buf[:h.Put(buf, nil, 0)]
+func (r *rig) with(fn func()) {
+	r.Lock()
+	defer r.Unlock()
+	fn()
 }
 
-// send reports whether a datagram took the ring. A witness leaves as left, or not at all.
-func (r *rig) send(left []byte) bool {
-	r.sending.Lock()
-	ring := r.Admitted(flow)
-	witness := !ring && r.Attempt(flow, func() []byte { return frame(0) })
-	r.sending.Unlock()
-	if witness && left != nil {
-		r.Left(left, time.Now())
-	}
-	synctest.Wait()
-	return ring
-}
-
-// onRing counts those of 100 datagrams a second that take the ring.
-func (r *rig) onRing(d time.Duration, left []byte) (n int) {
-	for range d / (10 * time.Millisecond) {
-		if r.send(left) {
-			n++
-		}
+// byKernel counts those of 100 datagrams a second that miss the ring.
+func (r *rig) byKernel(d direction, lasting time.Duration) (n int) {
+	for range lasting / (10 * time.Millisecond) {
+		r.with(func() {
+			switch {
+			case d == outward && r.Admitted(flow):
+			case d == inward && time.Now().Before(r.inbound):
+				r.Heard(flow.Link, flow.Local.Port(), []packet.Message{{Local: flow.Local.Addr(), Peer: flow.Peer}})
+			default:
+				r.count(flow, d, 1)
+				n++
+			}
+		})
 		time.Sleep(10 * time.Millisecond)
 	}
 	return n
 }
 
-func TestSendsNeedEvidenceAndRenewIt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		if n := r.onRing(3*time.Second, nil) + r.onRing(3*time.Second, frame(0x20)); n != 0 {
-			t.Fatalf("%d took the ring though none left, or a rule rewrote them", n)
-		}
-		r.onRing(askInterval+sweepInterval, frame(0))
-		if n := r.onRing(20*time.Second, frame(0)); n < 1990 || n == 2000 {
-			t.Fatalf("of 2000 in a busy flow, %d took the ring", n)
-		}
-		r.onRing(lifetime, nil)
-		if n := r.onRing(time.Second, nil); n != 0 {
-			t.Errorf("%d took the ring over %v after the kernel began to drop", n, lifetime)
-		}
-		time.Sleep(lifetime)
-	})
-}
-
-func TestArrivalsAdmitFromTheThirdOn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		old := time.Now()
-		r := newRig()
-		arrive := func(datagrams int, at time.Time) int {
-			r.Arrived(flow, datagrams, at)
-			synctest.Wait()
-			return len(r.inbound)
-		}
-		if arrive(5, old) != 0 || arrive(2, time.Now()) != 0 {
-			t.Fatal("datagrams from before the gate, or only two, were enough")
-		}
-		at := time.Now()
-		time.Sleep(time.Second)
-		if arrive(1, at) != 1 || <-r.inbound != lifetime-time.Second {
-			t.Fatal("the third does not admit the flow for 5 s from its arrival")
-		}
-		r.nat = true
-		if time.Sleep(renewal); arrive(1, time.Now()) != 0 || !r.Translated() {
-			t.Fatal("a flow under NAT was admitted")
-		}
-	})
+func TestAdmissionFollowsTheEntryAndTheUse(t *testing.T) {
+	for _, d := range []direction{inward, outward} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			if n := r.byKernel(d, time.Minute); n != worthwhile {
+				t.Fatalf("the kernel carried %d of a lasting flow", n)
+			}
+			r.with(func() { r.entry = false })
+			if n := r.byKernel(d, 2*time.Second); n < 195 || r.Refusal() != "no entry" {
+				t.Fatalf("without an entry the kernel carried %d of 200, for %q", n, r.Refusal())
+			}
+			r.with(func() { r.entry, r.nat = true, true })
+			if n := r.byKernel(d, 2*time.Second); n != 200 || r.Refusal() != "NAT" {
+				t.Fatalf("under NAT the kernel carried %d of 200, for %q", n, r.Refusal())
+			}
+			r.with(func() { r.nat = false })
+			if n := r.byKernel(d, 5*time.Second); n > 101 || r.Refusal() != "" {
+				t.Fatalf("with a new entry the kernel carried %d, for %q", n, r.Refusal())
+			}
+			time.Sleep(renewal + idleAfter + time.Second)
+			r.with(func() {
+				if r.Admitted(flow) || time.Now().Before(r.inbound) || r.prolonged < 30 {
+					t.Errorf("an idle flow is still admitted, or %d renewals are too few", r.prolonged)
+				}
+			})
+		})
+	}
 }
 
 func TestFloodOfNewFlowsAllocatesNothing(t *testing.T) {
 	r, f := newRig(), flow
 	if n := testing.AllocsPerRun(100_000, func() {
 		f.Peer = netip.AddrPortFrom(f.Peer.Addr().Next(), 9)
-		r.Arrived(f, 1, time.Now())
+		r.Arrived(f, 1)
 		r.Admitted(f)
-		r.Attempt(f, nil)
-	}); n != 0 || len(r.inbound) != 0 {
-		t.Errorf("%v allocations for each flow, and %d admitted", n, len(r.inbound))
+		r.Attempt(f)
+	}); n != 0 || r.Opened() {
+		t.Errorf("%v allocations for each flow, and some admitted: %v", n, r.Opened())
 	}
 }

@@ -31,7 +31,7 @@ type admission struct {
 
 	// The rest is the keeper's.
 	flow     Flow
-	judged   ruleset.Flow
+	judged   *ruleset.Flow // what verdicts are about, or nil
 	verdicts [2]ruleset.Verdict
 	open     [2]bool
 	renewed  time.Time
@@ -135,10 +135,10 @@ func (k *keeper) judge(a *admission) {
 	now, err := k.cfg.Describe(a.flow)
 	switch {
 	case err != nil:
-		a.judged = ruleset.Flow{}
+		a.judged = nil
 		a.verdicts = [2]ruleset.Verdict{{Obstacle: err.Error()}, {Obstacle: err.Error()}}
-	case now != a.judged:
-		a.judged = now
+	case a.judged == nil || now != *a.judged:
+		a.judged = new(now)
 		for d := range a.verdicts {
 			now.Inbound = direction(d) == inward
 			a.verdicts[d] = k.cfg.Walk(now)

@@ -206,7 +206,7 @@ func (f *facts) bar() error {
 		why = f.shaping + ", which the rings would bypass: FirewallBypass allows that"
 	case f.wall.failure != nil:
 		return f.wall.failure
-	case f.wall.port != nil && f.wall.port.shut != "":
+	case f.wall.port != nil && f.wall.port.shut != "" && (f.lease != nil || !f.wall.powerless):
 		why = f.wall.port.shut + ", so the kernel has to carry the datagrams: FirewallBypass allows the rings"
 	default:
 		return nil

@@ -10,11 +10,13 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/admission"
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
-	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
 // firewall is what a supervisor knows of the host's packet filters. It stays zero until
@@ -29,8 +31,8 @@ type firewall struct {
 	gate     atomic.Pointer[admission.Gate] // nil unless flows need admission
 	failure  error                          // why the socket cannot tell which flows it receives
 
-	policyAt *udp.Settings // the socket's, when policy was read
-	policy   bool          // the socket may have an IPsec policy of its own
+	policy     bool // the socket may have an IPsec policy of its own
+	policyRead bool // since the socket last changed
 }
 
 // wallFacts is a firewall at one moment.
@@ -42,10 +44,15 @@ type wallFacts struct {
 	opened    bool
 	pastRings bool // most recent datagrams took the socket
 	failure   error
+	powerless bool // a try to attach is going to fail, and to name all that the process lacks
 }
 
 func (s *supervisor) wallFacts() wallFacts {
 	f := wallFacts{state: s.wall.state, failure: s.wall.failure, pastRings: s.recent.pastRings}
+	if f.state.Blind != "" && s.opts.Pin == "" {
+		loads := host.Capable(unix.CAP_BPF) || host.Capable(unix.CAP_SYS_ADMIN)
+		f.powerless = !loads || !host.Capable(unix.CAP_NET_RAW) || !host.Capable(unix.CAP_NET_ADMIN)
+	}
 	if gate := s.wall.gate.Load(); gate != nil {
 		f.gated = true
 		f.refusal, f.opened = gate.Refusal(), gate.Opened()

@@ -51,8 +51,8 @@ func (s *supervisor) portOn(f *facts) *port {
 
 func (s *supervisor) termsOf(f *facts) terms {
 	w, h := &s.wall, s.socket.OpenHost()
-	if w.policyAt != f.settings {
-		w.policyAt = f.settings
+	if !w.policyRead {
+		w.policyRead = true
 		_ = h.Do(func() error { // or the last answer stands
 			w.policy = ipsec.OnSockets()
 			return nil
@@ -79,7 +79,7 @@ func (t terms) judge(last *port) *port {
 	case t.state.Blind != "":
 		p.shut = t.state.Blind
 	case t.byUser:
-		p.shut = "a routing rule selects by uidrange (see `ip rule`)"
+		p.shut = netfilter.ByUser
 	case t.policy:
 		p.shut = "the socket may have an IPsec policy of its own (see `ip xfrm policy`)"
 	case t.state.Changing && last != nil: // no ring comes or goes for the moment that a reading takes

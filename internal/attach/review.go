@@ -321,7 +321,10 @@ func (s *supervisor) steerAll() {
 // readdress follows a change of the socket: its peer, its groups or its options. Once
 // it returns, the rings take in nothing that the socket would not.
 func (s *supervisor) readdress() {
-	s.update(s.steerAll)
+	s.update(func() {
+		s.wall.policyRead = false
+		s.steerAll()
+	})
 	if sh := s.shift.Load(); sh != nil {
 		go sh.ask(context.Background(), func() {}) // for the review that follows
 	}

@@ -33,6 +33,8 @@ type Flow struct {
 	RoutedBack bool
 
 	Entry Entry
+	// Untracked supposes that `notrack` covers the flow.
+	Untracked bool
 }
 
 // Entry is a flow's conntrack entry, which shows no NAT and no helper. The zero value is none.

@@ -10,9 +10,7 @@ type Access struct {
 	Open bool
 	// Obstacle, unless it is "", says why none can.
 	Obstacle string
-	// Tracked says that conntrack is the first thing that keeps them from being Open,
-	// and Hindrance names that thing.
-	Tracked   bool
+	// Hindrance names the first thing that keeps them from being Open.
 	Hindrance string
 }
 
@@ -23,9 +21,7 @@ func (r *Ruleset) Survey(flows ...Flow) Access {
 	for _, f := range flows {
 		f.Entry = Entry{}
 		v := r.Walk(f)
-		if a.Hindrance == "" {
-			a.Hindrance, a.Tracked = v.Obstacle, v.NeedsEntry
-		}
+		a.Hindrance = cmp.Or(a.Hindrance, v.Obstacle)
 		if v.NeedsEntry {
 			f.Entry = Entry{Exists: true, Any: true}
 			v = r.Walk(f)

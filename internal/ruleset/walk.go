@@ -62,7 +62,7 @@ func (r *Ruleset) Walk(f Flow) Verdict {
 }
 
 func (r *Ruleset) walk(f Flow, replied bool) Verdict {
-	w := &walker{rules: r, flow: f, replied: replied}
+	w := &walker{rules: r, flow: f, replied: replied, untracked: f.Untracked}
 	w.headers.fill(&f)
 	way := []hook{ingress, prerouting, input}
 	if !f.Inbound {

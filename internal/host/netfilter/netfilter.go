@@ -26,6 +26,10 @@ const (
 	burstPause = 10 * time.Millisecond
 )
 
+// ByUser says why host.Rules.ByUser keeps all flows with the kernel: a route lookup over
+// netlink is made for the process's user, who need not own the socket.
+const ByUser = "a routing rule selects by uidrange (see `ip rule`)"
+
 // State is what is known of the ruleset at one moment.
 type State struct {
 	// Ruleset is "" if there is none. Otherwise it is a short phrase that names

@@ -3,6 +3,8 @@
 package netfilter
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"regexp"
@@ -27,9 +29,6 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 const (
 	filter   = `nft 'add table inet t; add chain inet t in { type filter hook input priority 0; }'` + "\n"
 	stateful = filter + "nft add rule inet t in ct state established accept\n"
-	route    = `nft 'add table inet r; add chain inet r out { type route hook output priority 0; }'` + "\n"
-	nft      = "nftables base chains"
-	legacy   = "legacy iptables tables"
 )
 
 func watch(t *testing.T, in *testenv.Host) *Watcher {
@@ -59,38 +58,37 @@ func signalled(t *testing.T, w *Watcher, what string, cond func() bool) {
 }
 
 func TestState(t *testing.T) {
+	const nft = "nftables rules"
 	for name, c := range map[string]struct {
-		script string
-		want   State
-		nat    bool
+		script, want string
+		blind        bool
 	}{
-		"nothing":             {script: "ip rule add fwmark 1 table 7"},
-		"no base chain":       {script: "nft 'add table ip t; add chain ip t c'"},
-		"arp":                 {script: "nft 'add table arp t; add chain arp t c { type filter hook input priority 0; }'"},
-		"filter":              {script: filter + "ip rule add fwmark 1 table 7", want: State{Ruleset: nft}},
-		"netdev":              {script: "nft 'add table netdev t; add chain netdev t c { type filter hook ingress device lo priority 0; }'", want: State{Ruleset: nft}},
-		"iptables-nft":        {script: "iptables-nft -t nat -A POSTROUTING -j MASQUERADE", want: State{Ruleset: nft}, nat: true},
-		"route":               {script: route + "ip rule add from 198.18.0.1 table 7", want: State{Ruleset: nft}},
-		"route by mark":       {script: route + "ip -6 rule add not fwmark 1 table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
-		"route by no mark":    {script: route + "ip rule add fwmark 0/0xff table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
-		"route by TOS":        {script: route + "ip rule add tos 0x10 table 7", want: State{Ruleset: nft, Reroutes: true, Rerouter: `the chain "out" of table "r"`}},
-		"legacy":              {script: "ip rule add fwmark 1 table 7; iptables-legacy -P INPUT DROP", want: State{Ruleset: legacy}},
-		"legacy NAT for IPv6": {script: "ip6tables-legacy -t nat -L", want: State{Ruleset: legacy}, nat: true},
-		"legacy mangle":       {script: "ip rule add fwmark 1 table 7; iptables-legacy -t mangle -L", want: State{Ruleset: legacy, Reroutes: true, Rerouter: "the legacy table mangle"}},
+		"nothing":           {script: "ip rule add fwmark 1 table 7"},
+		"no base chain":     {script: "nft 'add table ip t; add chain ip t c'"},
+		"arp":               {script: "nft 'add table arp t; add chain arp t c { type filter hook input priority 0; }'"},
+		"dormant":           {script: filter + "nft 'add table inet t { flags dormant; }'"},
+		"filter":            {script: filter, want: nft},
+		"netdev":            {script: "nft 'add table netdev t; add chain netdev t c { type filter hook ingress device lo priority 0; }'", want: nft},
+		"iptables-nft":      {script: "iptables-nft -t nat -A POSTROUTING -j MASQUERADE", want: nft},
+		"open legacy table": {script: "iptables-legacy -P FORWARD DROP; ip6tables-legacy -t nat -L"},
+		"legacy policy":     {"iptables-legacy -P INPUT DROP", "iptables-legacy -t filter", true},
+		"legacy policy, v6": {"ip6tables-legacy -t raw -P OUTPUT DROP", "ip6tables-legacy -t raw", true},
+		"legacy rule":       {"iptables-legacy -t mangle -A POSTROUTING -p tcp", "iptables-legacy -t mangle", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			holds := func(s State) bool {
+				return strings.Contains(s.Ruleset, c.want) && (s.Ruleset == "") == (c.want == "") && (s.Blind != "") == c.blind &&
+					(s.Rules != nil) == (c.want == nft)
+			}
 			early, late := nettest.Host(t), nettest.Host(t)
 			nettest.Shell(t, early, c.script)
-			if w := watch(t, early); w.State() != c.want || w.NAT() != c.nat {
-				t.Errorf("got %+v and NAT %v, want %+v and %v", w.State(), w.NAT(), c.want, c.nat)
+			if s := watch(t, early).State(); !holds(s) {
+				t.Errorf("got %+v", s)
 			}
 			w := watch(t, late)
 			nettest.Shell(t, late, c.script)
-			signalled(t, w, "the same state", func() bool {
-				s := w.State()
-				return s.Ruleset == c.want.Ruleset && s.Reroutes == c.want.Reroutes && (s.Generation > 0 || s.Ruleset == "")
-			})
+			signalled(t, w, "the same state", func() bool { return holds(w.State()) })
 		})
 	}
 }
@@ -104,6 +102,7 @@ func TestEveryAnnouncedChangeCounts(t *testing.T) {
 		if w.Sync(); w.State().Generation <= before {
 			t.Errorf("after %s: %+v", script, w.State())
 		}
+		signalled(t, w, "the reading", func() bool { return !w.State().Changing })
 	}
 	signalled(t, w, "the end of the ruleset", func() bool { return w.State().Ruleset == "" })
 }
@@ -112,7 +111,7 @@ func TestSecondOpenSeesALegacyTable(t *testing.T) {
 	h := nettest.Host(t)
 	first := watch(t, h)
 	nettest.Shell(t, h, "iptables-legacy -P INPUT DROP")
-	if w := watch(t, h); w != first || w.State().Ruleset != legacy {
+	if w := watch(t, h); w != first || w.State().Blind == "" {
 		t.Errorf("got %+v, shared: %v", w.State(), w == first)
 	}
 }
@@ -135,22 +134,57 @@ func TestCgroupPrograms(t *testing.T) {
 	}
 	parent, err := os.MkdirTemp(folder, "xdpfab-test")
 	nettest.Check(t, err)
-	child := cgroup{path: own.path, folder: parent + "/child"}
-	t.Cleanup(func() { _, _ = os.Remove(child.folder), os.Remove(parent) })
-	nettest.Check(t, os.Mkdir(child.folder, 0o700))
+	child := programs{cgroup: cgroup{path: own.path, folder: parent + "/child"}}
+	t.Cleanup(func() { _, _ = os.Remove(child.cgroup.folder), os.Remove(parent) })
+	nettest.Check(t, os.Mkdir(child.cgroup.folder, 0o700))
+	child.open()
+	defer child.close()
 	for point, kind := range map[ebpf.AttachType]ebpf.ProgramType{
-		ebpf.AttachCGroupInetIngress: ebpf.CGroupSKB, ebpf.AttachCGroupInetEgress: ebpf.CGroupSKB, ebpf.AttachCGroupUDP6Sendmsg: ebpf.CGroupSockAddr,
+		ebpf.AttachCGroupInetIngress: ebpf.CGroupSKB, ebpf.AttachCGroupInetEgress: ebpf.CGroupSKB,
+		ebpf.AttachCGroupUDP6Sendmsg: ebpf.CGroupSockAddr, ebpf.AttachCGroupInet4Connect: ebpf.CGroupSockAddr,
 	} {
-		if found, err := child.programs(); found != (finding{}) || err != nil {
-			t.Fatalf("with no program: %+v, %v", found, err)
+		if found := child.read(); found != "" {
+			t.Fatalf("with no program: %s", found)
 		}
 		l, err := link.AttachCgroup(link.CgroupOptions{Path: parent, Attach: point, Program: program(t, kind, point)})
 		nettest.Check(t, err)
-		if found, err := child.programs(); found.what == "" || found.redirects != (kind == ebpf.CGroupSockAddr) || err != nil {
-			t.Errorf("with %v: %+v, %v", point, found, err)
+		if found := child.read(); !strings.Contains(found, "cgroup's BPF program judges") {
+			t.Errorf("with %v: %q", point, found)
 		}
 		nettest.Check(t, l.Detach())
 		nettest.Check(t, l.Close())
+	}
+}
+
+// On another hook than forward's, the program would keep the endpoints of every test with the kernel.
+func TestProgramOnANetfilterHook(t *testing.T) {
+	var links hookLinks
+	links.read()
+	l := nettest.In(t, nettest.Host(t), func() (link.Link, error) {
+		return link.AttachNetfilter(link.NetfilterOptions{
+			Program: program(t, ebpf.Netfilter, ebpf.AttachNetfilter), ProtocolFamily: unix.NFPROTO_IPV4, Hook: unix.NF_INET_FORWARD, Priority: 1,
+		})
+	})
+	info, err := l.Info()
+	nettest.Check(t, err)
+	if hook, found := links.read()[info.ID]; !found || hook != unix.NF_INET_FORWARD {
+		t.Errorf("got %v", links.read())
+	}
+	nettest.Check(t, l.Close())
+	nettest.Until(t, "the link's end", func() bool {
+		_, found := links.read()[info.ID]
+		return !found
+	})
+}
+
+func BenchmarkGlance(b *testing.B) {
+	h := nettest.In(b, nettest.Host(b), func() (*host.Host, error) { return host.Open(b.Context()) })
+	defer h.Close()
+	w, err := Open(h)
+	nettest.Check(b, err)
+	defer w.Close()
+	for b.Loop() {
+		w.glance()
 	}
 }
 
@@ -215,15 +249,18 @@ func exchange(t *testing.T, p *testenv.Pair, f nettest.Family, port uint16) (loc
 	return local, nettest.AddrPort(c.LocalAddr())
 }
 
-func TestTracked(t *testing.T) {
+func TestEntry(t *testing.T) {
+	const prerouting = "nft 'add table inet t; add chain inet t c { type %s hook prerouting priority -100; }; %s'"
 	for name, c := range map[string]struct {
 		script string
 		port   uint16
-		want   bool
+		want   error
 	}{
-		"stateless": {filter, 7001, true},
-		"stateful":  {stateful, 7001, true},
-		"redirect":  {"nft 'add table inet t; add chain inet t c { type nat hook prerouting priority -100; }; add rule inet t c udp dport 53 redirect to :7001'", 53, false},
+		"stateful": {stateful, 7001, nil},
+		"redirect": {fmt.Sprintf(prerouting, "nat", "add rule inet t c udp dport 53 redirect to :7001"), 53, errTranslated},
+		"helper": {
+			stateful + fmt.Sprintf(prerouting, "filter", `add ct helper inet t h { type "tftp" protocol udp; }; add rule inet t c ct helper set "h"`), 7001, errHelped,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
@@ -231,21 +268,18 @@ func TestTracked(t *testing.T) {
 				nettest.Shell(t, p.A.Host, c.script)
 				w := watch(t, p.A.Host)
 				local, peer := exchange(t, p, f, c.port)
-				if got := w.Tracked(local, peer, time.Second); got != c.want {
-					t.Errorf("got %v", got)
+				if e, err := w.Entry(local, peer); !errors.Is(err, c.want) || err == nil && (!e.Inbound || !e.Replied()) {
+					t.Errorf("got %+v, %v", e, err)
 				}
-				if got := w.Tracked(local, f.Addr(p.B, 9), time.Second); got != (name == "stateless") {
-					t.Errorf("for a flow without an entry, got %v", got)
-				}
-				if w.readRuleset(); w.State().Blind != "" {
-					t.Error(w.State().Blind)
+				if e, err := w.Entry(local, f.Addr(p.B, 9)); e.Exists || err != nil {
+					t.Errorf("for a flow without an entry, got %+v, %v", e, err)
 				}
 			})
 		})
 	}
 }
 
-func TestTrackedLengthensTheTimeout(t *testing.T) {
+func TestProlong(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
 		nettest.Shell(t, p.A.Host, stateful)
@@ -254,9 +288,11 @@ func TestTrackedLengthensTheTimeout(t *testing.T) {
 		}
 		w := watch(t, p.A.Host)
 		local, peer := exchange(t, p, f, 7001)
-		w.Tracked(local, peer, 100*time.Second)
+		e, err := w.Entry(local, peer)
+		nettest.Check(t, err)
+		w.Prolong(local, peer, e, 100*time.Second)
 		entries := nettest.Shell(t, p.A.Host, "cat /proc/net/nf_conntrack")
-		if left, _ := strconv.Atoi(regexp.MustCompile(`udp +17 (\d+)`).FindStringSubmatch(entries)[1]); left < 580 || left > 601 {
+		if left, _ := strconv.Atoi(regexp.MustCompile(`udp +17 (\d+)`).FindStringSubmatch(entries)[1]); left < 580 || left > 601 || !strings.Contains(entries, "ASSURED") {
 			t.Errorf("want 500 + 100 s left: %s", entries)
 		}
 	})
@@ -297,11 +333,12 @@ func TestAfterDroppingNetAdmin(t *testing.T) {
 	}
 	local, peer := exchange(t, p, nettest.IPv4, 7001)
 	withoutNetAdmin(t, p.A.Host, func() {
-		if w.readRuleset(); w.Tracked(local, peer, time.Second) {
+		w.readRuleset()
+		if _, err := w.Entry(local, peer); err == nil {
 			t.Error("a flow passes that conntrack was not asked about")
 		}
 	})
-	if s := w.State(); !strings.Contains(s.Ruleset, "CAP_NET_ADMIN") || !strings.Contains(s.Blind, "CAP_NET_ADMIN") || s.Reroutes {
+	if s := w.State(); !strings.Contains(s.Blind, "CAP_NET_ADMIN") {
 		t.Errorf("got %+v", s)
 	}
 }

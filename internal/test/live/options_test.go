@@ -77,7 +77,7 @@ func TestInfoSaysThatARuleKeepsSendsWithTheKernel(t *testing.T) {
 		sendsBy(t, byKernel, e, to, sink)
 		return e.Info().Path == dgram.PathKernel
 	})
-	fellBack(t, e, "rewrites")
+	fellBack(t, e, "chain o of table ip t")
 	nettest.Shell(t, p.A.Host, "nft flush chain ip t o")
 	sendsBy(t, byXDP, e, to, sink)
 	becomes(t, e, dgram.PathXDP)
@@ -85,7 +85,7 @@ func TestInfoSaysThatARuleKeepsSendsWithTheKernel(t *testing.T) {
 
 func TestSendsAfterCloseReadLeaveNothingOnTheErrorQueue(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
-	nettest.Shell(t, p.A.Host, "nft 'add table ip t; add chain ip t o { type filter hook output priority 0; }'")
+	nettest.Shell(t, p.A.Host, "nft 'add table ip t; add chain ip t o { type filter hook output priority 0; }; add rule ip t o ip dscp set cs3'")
 	to := at(p.B.IPv4)
 	e, sink := dgramtest.Dial(t, p.A.Host, auto(p.A), to), nettest.ListenUDP(t, p.B.Host, to)
 	successor, err := e.File()

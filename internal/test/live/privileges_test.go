@@ -18,6 +18,7 @@ const commonMemlock = 8 << 20
 var needed = map[string]uintptr{"CAP_NET_RAW": unix.CAP_NET_RAW, "CAP_NET_ADMIN": unix.CAP_NET_ADMIN, "CAP_BPF": unix.CAP_BPF}
 
 func capsWithout(name string) (caps []uintptr) {
+	caps = append(caps, unix.CAP_DAC_READ_SEARCH) // for a kernel with legacy iptables built in
 	for n, c := range needed {
 		if n != name {
 			caps = append(caps, c)

@@ -66,12 +66,13 @@ func TestAdmissionIsForOneFlow(t *testing.T) {
 	})
 }
 
-// The flow outlasts an admission, and conntrack would forget it in 3 s.
+// Conntrack would forget the flow in 4 s.
 func TestLastingFlowKeepsItsEntryAndTheRings(t *testing.T) {
 	eachWorld(t, func(w *world) {
-		w.run(w.a, closed+`net netfilter/nf_conntrack_udp_timeout 3; net netfilter/nf_conntrack_udp_timeout_stream 3`)
+		w.run(w.a, closed+`net netfilter/nf_conntrack_udp_timeout 4; net netfilter/nf_conntrack_udp_timeout_stream 4`)
 		k := w.talk(setup{role: client}, endpoint(dgram.Config{}))
-		k.rounds(4*rounds, answered, nettest.Patience)
+		want, _ := k.rounds(rounds, answered, nettest.Patience)
+		k.matches(want, outcome{})
 		before, tr, n := nettest.Counters(w.t, w.a), transcript{}, uint64(0)
 		// Only the peer sends, so nothing could make the entry again.
 		for end := time.Now().Add(7 * time.Second); time.Now().Before(end); time.Sleep(quiet) {
@@ -80,8 +81,8 @@ func TestLastingFlowKeepsItsEntryAndTheRings(t *testing.T) {
 				w.t.Fatalf("datagram %d was dropped", n)
 			}
 		}
-		if slow := nettest.Counters(w.t, w.a).InDatagrams - before.InDatagrams; slow == 0 || slow > n/4 {
-			w.t.Errorf("the kernel judged %d of %d datagrams, want a few", slow, n)
+		if slow := nettest.Counters(w.t, w.a).InDatagrams - before.InDatagrams; slow > 0 {
+			w.t.Errorf("the kernel carried %d of %d datagrams", slow, n)
 		}
 	})
 }
@@ -216,7 +217,7 @@ func TestFloodOfNewFlowsGrowsNoMemory(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		w := newWorld(t, f)
 		// No state, as conntrack's table is the whole machine's.
-		w.run(w.a, `chain filter input 0 drop 'udp dport 7001 accept'`)
+		w.run(w.a, `chain filter input 0 drop 'udp sport != 9 udp dport 7001 accept'`)
 		w.echo(endpoint(dgram.Config{}), "A:7001")
 		lasting, port := w.asker("B:9000", "A:7001"), uint16(10000)
 		lasting.reachesTheRings()

@@ -55,7 +55,7 @@ func capableUser() *syscall.SysProcAttr {
 	id := 40000 + (uint32(os.Getpid())*32+users.Add(1))%10000
 	return &syscall.SysProcAttr{
 		Credential:  &syscall.Credential{Uid: id, Gid: id},
-		AmbientCaps: []uintptr{unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF},
+		AmbientCaps: []uintptr{unix.CAP_NET_RAW, unix.CAP_NET_ADMIN, unix.CAP_BPF, unix.CAP_DAC_READ_SEARCH},
 	}
 }
 
@@ -142,7 +142,7 @@ func TestNonRoot(t *testing.T) {
 	for name, c := range map[string]struct{ host, ban string }{
 		"no rules": {"", `chain filter input 0 drop`},
 		"stateful": {stateful, `nft insert rule inet t input drop`},
-		"legacy":   {`$LEGACY -A INPUT -m conntrack --ctstate INVALID -j DROP`, `$LEGACY -P INPUT DROP`},
+		"legacy":   {`$LEGACY -L -n`, `$LEGACY -P INPUT DROP`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachWorld(t, func(w *world) {
@@ -157,7 +157,9 @@ func TestNonRoot(t *testing.T) {
 	t.Run("legacy drop from the start", func(t *testing.T) {
 		eachWorld(t, func(w *world) {
 			w.run(w.a, `$LEGACY -P INPUT DROP`)
-			w.spawn(capableUser()).isBlocked()
+			user := capableUser()
+			user.AmbientCaps = user.AmbientCaps[:3] // so that it cannot list the tables
+			w.spawn(user).isBlocked()
 		})
 	})
 }

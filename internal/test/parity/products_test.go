@@ -115,8 +115,14 @@ func TestPathXDPFailsToOpenWhereTheRingsCouldCarryNothing(t *testing.T) {
 		"tc filter": {`tc qdisc add dev veth0 clsact; tc filter add dev veth0 ingress` + tcDrop, "filter"},
 		"marks and rp_filter": {
 			`net ipv4/conf/all/rp_filter 2; ip rule add fwmark 7 table 7; chain route output -150 accept 'meta mark set 7'`,
-			`chain "output" of table "t"`,
+			`chain output of table inet t`,
 		},
+		"limits": {
+			`chain filter input 0 accept 'limit rate 9/second'; chain filter output 0 accept 'ct state established quota 9 bytes'`,
+			"handle 2 in chain input of table inet t has `limit`",
+		},
+		"legacy":   {`iptables-legacy -A INPUT -p tcp`, "legacy table filter"},
+		"uidrange": {`ip rule add uidrange 1000-1000 prohibit`, "uidrange"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -141,32 +147,6 @@ func TestPathXDPFailsToOpenWhereTheRingsCouldCarryNothing(t *testing.T) {
 			}
 			endpoint(dgram.Config{Path: dgram.PathXDP, Firewall: dgram.FirewallBypass})(w, w.address("A:7001"), netip.AddrPort{})
 		})
-	}
-}
-
-func TestInfoTellsWhoCarriesAnUntrackedFlow(t *testing.T) {
-	t.Parallel()
-	const untracked = `chain filter input 0 drop 'ct state established accept; udp dport { 7001, 7002 } accept'
-		chain filter prerouting -300 accept 'udp dport 7001 notrack'
-		chain filter output -300 accept 'udp sport 7001 notrack'`
-	for name, s := range map[string]setup{"server": {}, "wildcard": {local: "ANY:7001", to: "A:7001"}, "client": {role: client}} {
-		for _, path := range []dgram.Path{dgram.PathAuto, dgram.PathXDP} {
-			t.Run(name+"/"+path.String(), func(t *testing.T) {
-				eachWorld(t, func(w *world) {
-					w.run(w.a, untracked)
-					// Conntrack counts as in use once it has an entry.
-					w.echo(openSocket, "A:7002")
-					w.asker("B:9002", "A:7002").echoes(1, nettest.Patience)
-					w.wire(transcript{})
-					k := w.talk(s, endpoint(dgram.Config{Path: path}))
-					want, _ := k.rounds(rounds, answered, nettest.Patience)
-					k.matches(want, outcome{way: kernel, path: dgram.PathKernel, reason: "notrack"})
-
-					w.run(w.a, `nft flush chain inet t prerouting; nft flush chain inet t output`)
-					k.matches(want, onRings)
-				})
-			})
-		}
 	}
 }
 

@@ -1,5 +1,7 @@
 package parity
 
+import "github.com/xdpfab/xdpfab/dgram"
+
 const (
 	// stateful lets in only answers and the port 7001.
 	stateful = `chain filter input 0 drop 'ct state established,related accept; ct state invalid drop; udp dport 7001 accept'` + "\n"
@@ -31,28 +33,37 @@ var filters = map[string]setup{
 		host: `nft 'table netdev t { chain c { type filter hook egress device veth0 priority 0; udp dport 9000 drop; }; }'`,
 		role: client, want: lost,
 	},
-	"output drop":             {host: `chain filter output 0 drop`, role: client, want: forbidden},
-	"output drop, server":     {host: `chain filter output 0 drop`, want: unanswered},
-	"output drop, legacy":     {host: `$LEGACY -A OUTPUT -p udp -j DROP`, role: sender, want: forbidden},
-	"output drop by owner":    {host: `chain filter output 0 accept 'meta skuid 0 drop'`, role: client, want: forbidden},
-	"postrouting drop":        {host: `chain filter postrouting 0 drop`, role: client, want: forbidden},
-	"queue without a reader":  {host: `$LEGACY -A INPUT -p udp -j NFQUEUE`, want: lost},
-	"port allowed, stateless": {host: `chain filter input 0 drop 'udp dport 7001 accept'`},
-	"port allowed":            {host: stateful},
-	"port allowed, wildcard":  {host: stateful, local: "ANY:7001", to: "A:7001"},
-	"port allowed, legacy":    {host: `$LEGACY -P INPUT DROP; $LEGACY -A INPUT -p udp --dport 7001 -m conntrack --ctstate NEW,ESTABLISHED -j ACCEPT`},
-	"port allowed, fragments": {host: stateful, size: 3000, want: onSocket},
-	"other port allowed":      {host: stateful, local: "A:7002", want: lost},
-	"answers allowed":         {host: closed, role: client},
-	"answers allowed, sender": {host: closed, role: sender},
-	"answers allowed, server": {host: closed, want: lost},
-	"only answers go out":     {host: `chain filter output 0 drop 'ct state established accept'`},
-	"closed port of the peer": {host: closed, role: client, to: "B:9001", want: outcome{reach: refused, shows: "connection refused"}},
-	"source not in the set":   {host: `chain filter input 0 drop "$NF saddr { $B1, $VIP } accept"`, want: lost},
-	"reverse path by fib":     {host: `$IP route add $FARNET via $B1; chain filter prerouting 0 accept 'fib saddr . iif oif missing drop'`, peer: "FAR:9000", want: lost},
-	"other family's table":    {host: `if [ $NF = ip ]; then ip6tables-nft -P INPUT DROP; else iptables-nft -P INPUT DROP; fi`},
-	"untracked port":          {host: stateful + `chain filter prerouting -300 accept notrack; chain filter output -300 accept notrack`, want: outcome{way: anyWay}},
-	"conntrack zone":          {host: stateful + `chain filter prerouting -300 accept 'ct zone set 5'; chain filter output -300 accept 'ct zone set 5'`, want: outcome{way: anyWay}},
+	"output drop":                 {host: `chain filter output 0 drop`, role: client, want: forbidden},
+	"output drop, server":         {host: `chain filter output 0 drop`, want: unanswered},
+	"output drop, legacy":         {host: `$LEGACY -A OUTPUT -p udp -j DROP`, role: sender, want: forbidden},
+	"output drop by owner":        {host: `chain filter output 0 accept 'meta skuid 0 drop'`, role: client, want: forbidden},
+	"postrouting drop":            {host: `chain filter postrouting 0 drop`, role: client, want: forbidden},
+	"queue without a reader":      {host: `$LEGACY -A INPUT -p udp -j NFQUEUE`, want: lost},
+	"port allowed, stateless":     {host: `chain filter input 0 drop 'udp dport 7001 accept'`},
+	"port allowed":                {host: stateful},
+	"port allowed, wildcard":      {host: stateful, local: "ANY:7001", to: "A:7001"},
+	"port allowed, legacy":        {host: `$LEGACY -P INPUT DROP; $LEGACY -A INPUT -p udp --dport 7001 -m conntrack --ctstate NEW,ESTABLISHED -j ACCEPT`, want: onSocket},
+	"port allowed, fragments":     {host: stateful, size: 3000, want: onSocket},
+	"other port allowed":          {host: stateful, local: "A:7002", want: lost},
+	"answers allowed":             {host: closed, role: client},
+	"answers allowed, sender":     {host: closed, role: sender},
+	"answers allowed, server":     {host: closed, want: lost},
+	"only answers go out":         {host: `chain filter output 0 drop 'ct state established accept'`},
+	"closed port of the peer":     {host: closed, role: client, to: "B:9001", want: outcome{reach: refused, shows: "connection refused"}},
+	"source not in the set":       {host: `chain filter input 0 drop "$NF saddr { $B1, $VIP } accept"`, want: lost},
+	"reverse path by fib":         {host: `$IP route add $FARNET via $B1; chain filter prerouting 0 accept 'fib saddr . iif oif missing drop'`, peer: "FAR:9000", want: lost},
+	"other family's table":        {host: `if [ $NF = ip ]; then ip6tables-nft -P INPUT DROP; else iptables-nft -P INPUT DROP; fi`},
+	"untracked port":              {host: stateful + `chain filter prerouting -300 accept notrack; chain filter output -300 accept notrack`},
+	"conntrack zone":              {host: stateful + `chain filter prerouting -300 accept 'ct zone set 5'; chain filter output -300 accept 'ct zone set 5'`, want: onSocket},
+	"reverse path by fib, passed": {host: stateful + `chain filter prerouting 0 accept 'fib saddr . iif oif missing drop'`},
+	"logged":                      {host: `chain filter input 0 accept 'udp dport 7001 log group 1'`, want: outcome{way: ringsOut, path: dgram.PathKernel, reason: "chain input of table inet t has `log`"}},
+	"limit on another port":       {host: stateful + `nft insert rule inet t input udp dport 7002 limit rate over 1/hour drop`},
+	"recent":                      {host: `$IPT -A INPUT -p udp -m recent --rcheck -j DROP`, want: outcome{way: ringsOut}},
+	"open legacy table":           {host: `$LEGACY -A FORWARD -j DROP; $LEGACY -t mangle -L -n`},
+	"egress to another link": {
+		host: `nft 'table netdev t { chain c { type filter hook egress device veth0 priority 0; udp dport 9000 ether daddr set 02:00:00:00:01:01 fwd to veth1; }; }'`,
+		role: client, want: outcome{way: ringsIn, shows: "on veth1"},
+	},
 }
 
 // What follows has the shape of the rules that these products install.
@@ -173,7 +184,7 @@ var translations = map[string]setup{
 	},
 	"mark for another link, legacy": {
 		host: otherLink + `$IP rule add fwmark 7 table 7; $LEGACY -t mangle -A OUTPUT -p udp -j MARK --set-mark 7`,
-		peer: "FAR:9000", want: outcome{way: ringsIn, shows: "on veth1"},
+		peer: "FAR:9000", want: outcome{way: kernel, shows: "on veth1"},
 	},
 	"TOS for another link": {
 		only: 4, host: otherLink + `ip rule add tos 0x10 table 7; chain route output -150 accept 'udp dport 9000 ip dscp set 4'`,
@@ -181,7 +192,7 @@ var translations = map[string]setup{
 	},
 	"DSCP rewritten": {host: `chain filter postrouting 0 accept "$NF dscp set ef"`, role: client, want: outcome{way: ringsIn, shows: "=184 "}},
 	"hop limit rewritten": {
-		host: `if [ $NF = ip ]; then $LEGACY -t mangle -A POSTROUTING -j TTL --ttl-set 9; else $LEGACY -t mangle -A POSTROUTING -j HL --hl-set 9; fi`,
+		host: `if [ $NF = ip ]; then $IPT -t mangle -A POSTROUTING -j TTL --ttl-set 9; else $IPT -t mangle -A POSTROUTING -j HL --hl-set 9; fi`,
 		want: outcome{way: ringsIn, shows: "=9 "},
 	},
 	"stateless NAT": {
@@ -213,7 +224,7 @@ var changes = map[string]setup{
 	},
 	"set element expires": {
 		host: `nft 'table inet t { set open { type inet_service; flags timeout; elements = { 7001 }; }; }'; chain filter input 0 drop 'udp dport @open accept'`,
-		then: `nft 'flush set inet t open; add element inet t open { 7001 timeout 100ms }'; sleep 0.2`, unannounced: true, after: lost,
+		then: `nft 'flush set inet t open; add element inet t open { 7001 timeout 100ms }'; sleep 0.2`, want: outcome{way: ringsOut}, after: lost,
 	},
 	"harmless rule added later": {host: stateful, then: `nft add rule inet t input tcp dport 22 accept`},
 	"port opened later":         {host: closed, want: lost, then: `nft add rule inet t input udp dport 7001 accept`},

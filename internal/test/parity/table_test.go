@@ -83,7 +83,7 @@ func (s setup) compare(t *testing.T, f nettest.Family, c dgram.Config) {
 func (s setup) change(socket, fast *talk, script string, after outcome) {
 	socket.run(socket.a, script)
 	want := socket.reference(after)
-	// An admission lasts 5 s, so only an event can end it sooner.
+	// Some changes that nothing announces are polled for every 5 s.
 	within := 2 * time.Second
 	if s.unannounced {
 		within = 7 * time.Second

@@ -54,8 +54,9 @@ type Verdict struct {
 	Findings  []Finding `json:"findings"`
 }
 
-// Examine checks the named interface, or all but lo if name is empty.
-func Examine(name string) (Report, error) {
+// Examine checks the named interface, or all but lo if name is empty. Unless port is 0,
+// it also checks what the firewall does to a server on that port.
+func Examine(name string, port uint16) (Report, error) {
 	interfaces, err := device.List(name)
 	if err != nil {
 		return Report{}, err
@@ -74,7 +75,7 @@ func Examine(name string) (Report, error) {
 		if i.Loopback && name == "" {
 			continue
 		}
-		v := Verdict{Interface: i.Name, Path: dgram.PathXDP.String(), Findings: append(examineInterface(i, p), wall.checkTC(i)...)}
+		v := Verdict{Interface: i.Name, Path: dgram.PathXDP.String(), Findings: slices.Concat(examineInterface(i, p), wall.checkLink(i, port))}
 		for _, f := range slices.Concat(v.Findings, r.Host) {
 			if f.holder != "" {
 				v.Path, v.Reason = dgram.PathKernel.String(), f.Detail

@@ -109,7 +109,7 @@ func TestAdviceNamesItsCostAndQuotesNames(t *testing.T) {
 	nettest.Check(t, h.Sysctl("ipv4/conf/x;y/rp_filter", "1"))
 	nettest.Check(t, h.Do(func() error { return netlink.LinkSetXdpFd(link, program.FD()) }))
 
-	findings := nettest.In(t, h, func() (Report, error) { return Examine("x;y") }).Interfaces[0].Findings
+	findings := nettest.In(t, h, func() (Report, error) { return Examine("x;y", 0) }).Interfaces[0].Findings
 	for check, words := range map[string][]string{
 		"link":    {"ip link set 'x;y' up"},
 		"program": {`"ddos_guard"`, "--slot", "ends its work", "ip link set 'x;y' xdp off"},
