@@ -23,8 +23,6 @@ type Datagram struct {
 	// NextHop.
 	Unresolved bool
 	NextHop    netip.Addr
-	// Witness asks the socket for evidence that the datagram has left.
-	Witness bool
 	// Control is control messages that replace Source and ECN. A datagram that has them
 	// is for Write, or for Put with Now and without More.
 	Control []byte

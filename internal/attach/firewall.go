@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -199,6 +198,3 @@ func (s *supervisor) allowRuns() {
 	allowed := !o.RequireXDP && !o.BusyPoll && (o.Obey || s.wall.state.Ruleset == "")
 	s.core.Rearrange(func(q *batch.Queue) { q.AllowRuns(allowed) })
 }
-
-// Witnessed has nothing to do.
-func (s *supervisor) Witnessed([]byte, time.Time) {}

@@ -41,13 +41,6 @@ func PutSource(oob []byte, ipv4 bool, source netip.Addr, index int) int {
 	return n
 }
 
-// PutWitness asks for a copy of the frame on the error queue, once the driver has it.
-func PutWitness(oob []byte) int {
-	data, n := add(oob, stampAsk, 4)
-	native.PutUint32(data, unix.SOF_TIMESTAMPING_TX_SOFTWARE)
-	return n
-}
-
 // Received is what the kernel says about a datagram. What it left out is zero.
 type Received struct {
 	Local     netip.Addr // the datagram's destination, without a zone

@@ -18,7 +18,6 @@ type Events interface {
 	ICMP(peer netip.AddrPort, errno syscall.Errno, hard bool)
 	Interrupted() bool
 	TakeICMP() error
-	Witnessed(frame []byte, at time.Time)
 	Traffic(datagrams int)
 }
 
@@ -50,7 +49,7 @@ func (s *Socket) Trace(arrived func(*packet.Message, udp.Arrival)) error {
 		if a.Link != 0 && !s.groups.hears(m.Local, a.Link) {
 			return false
 		}
-		if arrived != nil && a.Time != 0 {
+		if arrived != nil && a.Link != 0 {
 			arrived(m, a)
 		}
 		if keepTime {

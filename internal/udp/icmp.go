@@ -3,7 +3,6 @@ package udp
 import (
 	"net/netip"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,14 +18,10 @@ type ICMPError struct {
 	Hard bool
 }
 
-// witnessed is how much of a frame has all of its headers.
-const witnessed = 128
-
 // errorBuffer is the memory of one reading of the error queue.
 type errorBuffer struct {
 	header [1]mmsghdr
 	parts  parts
-	frame  [witnessed]byte
 }
 
 var errorBuffers = spare.List[errorBuffer]{New: func() *errorBuffer { return new(errorBuffer) }}
@@ -54,19 +49,14 @@ func (s *Socket) readErrors() (more bool) {
 	defer errorBuffers.Put(b)
 	h, p := &b.header[0], &b.parts
 	for range atOnce {
-		p.point(h, b.frame[:], len(p.name), len(p.control))
+		p.point(h, nil, len(p.name), len(p.control))
 		if _, errno := s.mmsg(unix.SYS_RECVMMSG, b.header[:], unix.MSG_ERRQUEUE); errno != 0 {
 			return false
 		}
 		// Local errors are left out: the call that caused one has returned it.
-		switch e := cmsg.ParseError(p.received(h)); e.Origin {
-		case unix.SO_EE_ORIGIN_ICMP, unix.SO_EE_ORIGIN_ICMP6:
+		if e := cmsg.ParseError(p.received(h)); e.Origin == unix.SO_EE_ORIGIN_ICMP || e.Origin == unix.SO_EE_ORIGIN_ICMP6 {
 			s.icmpErrors.Add(1)
 			s.user.ICMP(ICMPError{p.name.addr(s.user), e.Errno, hard(e)})
-		case unix.SO_EE_ORIGIN_TIMESTAMPING:
-			var stamp cmsg.Received
-			stamp.Parse(p.received(h))
-			s.user.Witnessed(b.frame[:h.n], time.Unix(0, stamp.Time))
 		}
 	}
 	return true

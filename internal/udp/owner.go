@@ -105,6 +105,3 @@ func (s *Socket) leave() {
 	}
 	s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
 }
-
-// ReadsErrors is false once the error queue is a successor's.
-func (s *Socket) ReadsErrors() bool { return !s.left.Load() }

@@ -114,7 +114,7 @@ func (b *suspect) isOwn(s *Socket) bool {
 // sendOnce returns how many headers the kernel took. The first carries the leading
 // first datagrams.
 func (s *Socket) sendOnce(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
-	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Witness && !d.Source.IsValid() && d.Control == nil {
+	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Source.IsValid() && d.Control == nil {
 		return 1, s.sendTo(d)
 	}
 	out := scratches.Get()
@@ -183,7 +183,7 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 // gsoLength counts the datagrams at the start of ds that one GSO send can carry.
 func gsoLength(ds []batch.Datagram) int {
 	d, n := &ds[0], 1
-	for ; n < len(ds) && !d.Unresolved && !d.Witness && !ds[n].Witness && len(ds[n-1].Data) == len(d.Data); n++ {
+	for ; n < len(ds) && !d.Unresolved && len(ds[n-1].Data) == len(d.Data); n++ {
 		next := &ds[n]
 		if len(next.Data) == 0 || len(next.Data) > len(d.Data) ||
 			next.Peer != d.Peer || next.Source != d.Source || next.Scope != d.Scope || next.ECN != d.ECN {
@@ -227,9 +227,6 @@ func (s *Socket) address(out *scratch, i int, d *batch.Datagram, data []byte, se
 	}
 	if segment > 0 {
 		control += cmsg.PutSegment(p.control[control:], segment)
-	}
-	if d.Witness {
-		control += cmsg.PutWitness(p.control[control:])
 	}
 	if d.Control != nil {
 		all := append(p.control[:control], d.Control...)

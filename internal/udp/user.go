@@ -2,7 +2,6 @@ package udp
 
 import (
 	"net/netip"
-	"time"
 )
 
 // User is what a Socket tells and asks. No lock of the Socket's is held in these calls.
@@ -15,8 +14,6 @@ type User interface {
 	// TakeICMP returns it, once.
 	Interrupted() bool
 	TakeICMP() error
-	// Witnessed takes the start of the frame of a Witness datagram that a driver took.
-	Witnessed(frame []byte, at time.Time)
 	// Traffic counts datagrams that were sent or received, several dozen at a time.
 	Traffic(datagrams int)
 }
