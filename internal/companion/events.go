@@ -62,5 +62,5 @@ func (s *Socket) Trace(arrived func(*packet.Message, udp.Arrival)) error {
 			return err
 		}
 	}
-	return s.Socket.Trace()
+	return s.Socket.Trace(keepTime)
 }

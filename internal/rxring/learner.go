@@ -70,7 +70,7 @@ func (p *driverPoll) openFront(local netip.Addr) (front *udp.Socket, fd int) {
 	}
 	err = front.Control(func(own int) error { fd = own; return napi.Enable(fd, p.eager) })
 	if err == nil && p.feed.Socket.Sieve.Load() != nil {
-		err = front.Trace()
+		err = front.Trace(true)
 	}
 	if err != nil {
 		front.Close()

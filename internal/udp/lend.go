@@ -96,8 +96,8 @@ func (s *Socket) hideReports() (which cmsg.Kinds) {
 	return which
 }
 
-// Trace makes the kernel tell when and on which interface each datagram arrived.
-func (s *Socket) Trace() error {
+// Trace makes the kernel tell on which interface each datagram arrived, and with stamps when.
+func (s *Socket) Trace(stamps bool) error {
 	s.lending.Lock()
 	defer s.lending.Unlock()
 	return s.change(func(int) (err error) {
@@ -108,7 +108,7 @@ func (s *Socket) Trace() error {
 		if s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMP)|s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMPNS) != 0 {
 			stamping = unix.SO_TIMESTAMPING // the other would change the type of the program's stamps
 		}
-		unset := s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMPING) == 0
+		unset := stamps && s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMPING) == 0
 		s.program.traced = s.program.traced || unset
 		s.program.own |= cmsg.Info4 | cmsg.Info6
 		set := s.setter(&err)
