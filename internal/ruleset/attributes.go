@@ -58,10 +58,12 @@ func (a attributes) all() iter.Seq2[uint16, attributes] {
 
 // whole reports that all would leave nothing out.
 func (a attributes) whole() bool {
-	for ok := true; len(a) > 0; {
-		if _, _, a, ok = a.cut(); !ok {
+	for len(a) > 0 {
+		_, _, rest, ok := a.cut()
+		if !ok {
 			return false
 		}
+		a = rest
 	}
 	return true
 }

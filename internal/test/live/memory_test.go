@@ -52,10 +52,11 @@ func TestRingsBeyondHalfOfTheCgroupsMemoryAreRefused(t *testing.T) {
 	}
 	mockCgroupLimit(t, 48<<20)
 	p := nettest.Pair(t, testenv.Options{})
-	tooLarge(t, p, dgram.Config{Endpoints: 8, RxRing: 2048}) // 36 MiB
+	// The plain files hide the cgroup's programs too.
+	tooLarge(t, p, dgram.Config{Endpoints: 8, RxRing: 2048, Firewall: dgram.FirewallBypass}) // 36 MiB
 
 	before := umems(t)
-	dgramtest.Listen(t, p.A.Host, fast, at(p.A.IPv4))
+	dgramtest.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP, Firewall: dgram.FirewallBypass}, at(p.A.IPv4))
 	if kib := umems(t) - before; kib <= 0 || kib > 24<<10 {
 		t.Errorf("the default rings lock %d KiB, want them to shrink to 24 MiB or less", kib)
 	}
