@@ -19,7 +19,6 @@ func (r *Ruleset) Survey(flows ...Flow) Access {
 	var a Access
 	hopeless := true
 	for _, f := range flows {
-		f.Entry = Entry{}
 		v := r.Walk(f)
 		a.Hindrance = cmp.Or(a.Hindrance, v.Obstacle)
 		if v.NeedsEntry {

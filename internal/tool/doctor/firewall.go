@@ -122,11 +122,16 @@ func judgePort(rules *ruleset.Ruleset, flow ruleset.Flow) Finding {
 		return finding(check, OK, "the rings may carry it from a flow's first datagram")
 	}
 	const lasting = "the rings may carry lasting flows, but no short ones, as "
+	first := flow
+	first.Entry = ruleset.Entry{Exists: true, Inbound: true, Status: ruleset.Confirmed | ruleset.SrcNATDone | ruleset.DstNATDone}
+	if why := rules.Survey(first).Hindrance; why != "" { // which notrack might only evade
+		return finding(check, Warn, "the rings may carry lasting flows that the rules accept, but for a new one %s", why)
+	}
 	flow.Untracked = true
 	in = rules.Survey(flow)
 	flow.Inbound = false
 	if out = rules.Survey(flow); !in.Open || !out.Open {
-		return finding(check, Warn, lasting+"for a flow that is new %s", cmp.Or(in.Hindrance, out.Hindrance))
+		return finding(check, Warn, lasting+"even under notrack %s", cmp.Or(in.Hindrance, out.Hindrance))
 	}
 	return finding(check, Warn, lasting+"conntrack tracks them. With these two rules the rings carry all. "+
 		"The port then has no NAT, and ICMP errors about it no longer count as related").

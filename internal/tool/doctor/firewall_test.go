@@ -50,6 +50,8 @@ func TestPortFindings(t *testing.T) {
 	expect("true", OK, "first datagram")
 	tracked := expect(`nft 'table inet t { chain in { type filter hook input priority 0; policy drop; ct state established accept; udp dport 53 accept; }; }'`,
 		Warn, "conntrack tracks them")
+	expect("nft insert rule inet t in ct state new log", Warn, "for a new one the rule")
+	expect("nft 'flush chain inet t in; add rule inet t in ct state established accept; add rule inet t in udp dport 53 accept'", Warn, "tracks")
 	expect(strings.TrimPrefix(tracked.Fix, "sudo "), OK, "first datagram")
 	expect("nft insert rule inet t in udp dport 53 limit rate over 9/second drop", Warn, "chain in of table inet t has `limit`")
 	expect("nft 'add chain inet t out { type filter hook output priority 0; policy drop; }'", Fail, "policy of chain out")
