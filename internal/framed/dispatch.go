@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/framed/session"
+	"github.com/xdpfab/xdpfab/internal/framed/wire"
 	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
@@ -17,13 +18,19 @@ import (
 func (l *Listener) dispatch() {
 	defer close(l.done)
 	for {
-		batch, err := l.inner.Receive(pullBatch)
+		receive := layer.Layer.Receive
+		if l.callers.waiting() {
+			receive = layer.Layer.TryReceive
+		}
+		batch, err := receive(l.inner, pullBatch)
 		switch {
 		case err == nil:
-			for ms := batch.Messages(); len(ms) > 0; {
-				ms = ms[l.deliver(ms, batch.Kernel()):]
+			if batch == nil {
+				l.answerCalls(callsInTurn)
+			} else {
+				l.deliverAll(batch)
+				l.answerCalls(1) // so that no stream of messages keeps callers out
 			}
-			batch.Return()
 			// The readers that have been woken wait for this thread, on which Receive
 			// would now spin.
 			runtime.Gosched()
@@ -35,16 +42,51 @@ func (l *Listener) dispatch() {
 	}
 }
 
+func (l *Listener) deliverAll(batch layer.Loan) {
+	defer batch.Return()
+	for ms := batch.Messages(); len(ms) > 0; {
+		ms = ms[l.deliver(ms, batch.Kernel()):]
+	}
+}
+
 // deliver handles the first of ms, and those that follow it to the same session. It
 // returns their number.
 func (l *Listener) deliver(ms []layer.Message, kernel bool) int {
 	m := &ms[0]
-	c := l.peer(m.Peer)
-	if c != nil {
+	if l.callers.waiting() {
+		if l.callers.repeats(m) {
+			return 1
+		}
+		if call, found := l.callers.take(m.Peer); found { // which m must not overtake
+			l.knock(&call)
+		}
+	}
+	if c := l.peer(m.Peer); c != nil {
 		if n := c.input(ms, kernel); n > 0 {
 			return n
 		}
 	}
+	if wire.IsCall(m.Data) {
+		l.callers.add(m)
+	} else {
+		l.knock(m)
+	}
+	return 1
+}
+
+func (l *Listener) answerCalls(most int) {
+	for range most {
+		call, found := l.callers.next()
+		if !found {
+			return
+		}
+		l.knock(&call)
+	}
+}
+
+// knock gives the door a packet that no session takes.
+func (l *Listener) knock(m *layer.Message) {
+	c := l.peer(m.Peer)
 	room := l.ending() == nil && len(l.waiting) < backlog
 	l.doorMu.Lock()
 	caller, ok := l.door.Input(m, room)
@@ -55,7 +97,6 @@ func (l *Listener) deliver(ms []layer.Message, kernel bool) int {
 		c.s.NoMoreReports() // they go by the address, which has a new owner
 		c.unlock()
 	}
-	return 1
 }
 
 // input gives an accepted Conn the first of ms that are for it, and returns their number.

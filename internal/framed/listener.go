@@ -29,6 +29,7 @@ type Listener struct {
 	waiting chan *Conn    // for Accept; sent to under mu
 	ended   chan struct{} // closed when cause is set
 	done    chan struct{} // closed when dispatch has returned
+	callers callers
 
 	doorMu sync.Mutex
 	door   *session.Door

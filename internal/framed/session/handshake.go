@@ -12,6 +12,10 @@ import (
 // about one of its unanswered packets.
 const staleICMP = 100 * time.Millisecond
 
+// firstCallPause outlasts a busy listener's answer. Sooner repeats from a crowd of
+// callers would be most of its load.
+const firstCallPause = 32 * time.Millisecond
+
 type handshake struct {
 	next, pause time.Duration
 	cookie      uint64
@@ -48,9 +52,9 @@ func (s *Session) callPeer(now time.Duration) {
 	}
 	h.repeated = h.repeated || h.pause > 0
 	if s.out.due > 0 || s.end.giveUp != Never {
-		h.pause = s.backoff(h.pause)
+		h.pause = s.backoff(max(h.pause, firstCallPause/2))
 	} else {
-		h.pause = min(max(2*h.pause, firstPause), idlePause)
+		h.pause = min(max(2*h.pause, firstCallPause), idlePause)
 	}
 	h.next = now + h.pause
 }

@@ -3,6 +3,8 @@ package crowd
 import (
 	"errors"
 	"io"
+	"log"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -13,7 +15,13 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	if kind := os.Getenv(serverKind); kind == "" {
+		testenv.Main(m)
+	} else if err := serveUntilEOF(servers[kind]); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // An account is what one end of a connection saw.
 type account struct {
