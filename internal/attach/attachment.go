@@ -130,7 +130,11 @@ func (a *attachment) newlyReceived() uint64 {
 // reports whether the rings were not receiving before.
 func (a *attachment) steer(f *facts) (began bool) {
 	target := fastpath.Target{
-		MAC: f.link.MAC, Queues: len(a.rx), Gated: f.wall.gatesInbound(), Stamp: f.opts.Timestamps, Shared: a.s.socket.Port, Peer: f.addrs.Peer,
+		MAC: f.link.MAC, Queues: len(a.rx), Stamp: f.opts.Timestamps, Shared: a.s.socket.Port, Peer: f.addrs.Peer,
+	}
+	if p := f.wall.port; p != nil {
+		target.Gated4, target.Gated6 = !p.in.Open4, !p.in.Open6
+		target.Except = p.in.Except
 	}
 	locals := []netip.Addr{f.addrs.Local.Addr().WithZone("")}
 	if locals[0].IsUnspecified() {

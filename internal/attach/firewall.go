@@ -59,8 +59,6 @@ func (s *supervisor) wallFacts() wallFacts {
 	return f
 }
 
-func (f *wallFacts) gatesInbound() bool { return f.port != nil && !f.port.in.Open }
-
 // obstacle says why the rules keep the endpoint's ordinary traffic off the rings. What
 // the gate says of the last flow is about that traffic if there is only one, if no flow
 // has got further, or if most datagrams went that way.

@@ -64,7 +64,7 @@ func (s *supervisor) setGate() {
 	var arrived func(*packet.Message, udp.Arrival)
 	if gatesIn {
 		arrived = func(m *packet.Message, a udp.Arrival) {
-			if p := g.ports[a.Link]; p != nil && admits(p.in) {
+			if p := g.ports[a.Link]; p != nil && admits(p.in) && !p.in.Opens(m.Local) {
 				local := netip.AddrPortFrom(m.Local.WithZone(""), p.flow.Local.Port())
 				g.Arrived(admission.Flow{Link: a.Link, Local: local, Peer: packet.Bare(m.Peer)}, a.Datagrams)
 			}
@@ -113,7 +113,7 @@ func flowOf(path *connect.Path) admission.Flow {
 
 func (g *gate) Admitted(path *connect.Path) bool {
 	p := g.ports[path.Interface]
-	return p == nil || p.out.Open || g.Gate.Admitted(flowOf(path))
+	return p == nil || p.out.Opens(path.Peer.Addr()) || g.Gate.Admitted(flowOf(path))
 }
 
 func (g *gate) Attempt(path *connect.Path) {

@@ -86,7 +86,7 @@ func deal(key ruleKey, members []member) (bpf.Rule, error) {
 	for _, m := range members {
 		other := m.rules[0]
 		rule.Queues = min(rule.Queues, other.Queues)
-		rule.Gated = rule.Gated || other.Gated
+		rule.Gated = rule.Gated || slices.ContainsFunc(m.rules, func(r bpf.Rule) bool { return r.Local == key.local && r.Gated })
 		rule.Stamp = rule.Stamp || other.Stamp
 	}
 	for i, m := range members {

@@ -1,6 +1,7 @@
 package fastpath
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -24,6 +25,9 @@ type filter struct {
 	users    int // guarded by filters
 	verdicts atomic.Pointer[sources.Verdicts]
 	slow     atomic.Bool // the routing table takes long to list
+
+	writing sync.Mutex                // held while the program's sources are written
+	except  map[*Lease][]netip.Prefix // see Target; guarded by writing
 
 	mu       sync.Mutex // guards the rest, and is held while the host is read
 	judge    *sources.Judge
@@ -172,8 +176,29 @@ func (d *device) fitted(f *filter, verdicts *sources.Verdicts) *sources.Verdicts
 }
 
 func (d *device) setSources(f *filter, verdicts *sources.Verdicts) error {
-	err := d.program.SetSources(f.link.VLAN, verdicts.Prefixes)
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	err := d.writeSources(f, verdicts)
 	f.verdicts.Store(verdicts)
 	d.host.Invalidated.Notify() // for those who wait for Info
 	return err
+}
+
+func (d *device) setExcept(l *Lease, except []netip.Prefix) error {
+	f := l.filter
+	f.writing.Lock()
+	defer f.writing.Unlock()
+	if f.except == nil {
+		f.except = map[*Lease][]netip.Prefix{}
+	}
+	f.except[l] = except
+	if len(except) == 0 {
+		delete(f.except, l)
+	}
+	return d.writeSources(f, cmp.Or(f.verdicts.Load(), sources.None("")))
+}
+
+// writeSources needs f.writing.
+func (d *device) writeSources(f *filter, verdicts *sources.Verdicts) error {
+	return d.program.SetSources(f.link.VLAN, verdicts.Without(slices.Concat(slices.Collect(maps.Values(f.except))...)))
 }

@@ -19,16 +19,21 @@ type Target struct {
 	Sources map[netip.AddrPort][]netip.Addr
 	Peer    netip.AddrPort // zero: any
 	Queues  int            // the first of RX, which somebody reads
-	Gated   bool           // only the flows that Admit names
-	Stamp   bool           // see bpf.Rule
-	Shared  *SharedSocket  // nil without SO_REUSEPORT
+	// Gated4 and Gated6 limit a family to the flows that Admit names.
+	Gated4, Gated6 bool
+	// Except are sources that the kernel is to get, for the link's other leases too.
+	Except []netip.Prefix
+	Stamp  bool          // see bpf.Rule
+	Shared *SharedSocket // nil without SO_REUSEPORT
 }
 
 // steering is what a lease has put in the program.
 type steering struct {
-	claims  claims                  // empty with a shared socket, whose port makes the claims
-	model   bpf.Rule                // what all its rules have in common
-	limited map[netip.AddrPort]bool // the groups that have sources in the program
+	claims         claims   // empty with a shared socket, whose port makes the claims
+	model          bpf.Rule // what all its rules have in common
+	gated4, gated6 bool
+	except         []netip.Prefix
+	limited        map[netip.AddrPort]bool // the groups that have sources in the program
 
 	shared *SharedSocket
 	asked  []bpf.Rule // of shared, in the last call
@@ -38,6 +43,10 @@ type steering struct {
 func (s *steering) rule(local netip.AddrPort, limited bool) bpf.Rule {
 	r := s.model
 	r.Local, r.Sources = local, limited
+	r.Gated = s.gated4
+	if packet.Bare(local).Addr().Is6() {
+		r.Gated = s.gated6
+	}
 	return r
 }
 
@@ -49,11 +58,27 @@ func (l *Lease) Steer(t Target) error {
 	if l.released {
 		return os.ErrClosed
 	}
+	// No rule is ever without the exceptions that it was made with.
+	s := &l.steering
+	if slices.Equal(s.except, t.Except) {
+		return l.steer(t)
+	}
+	s.except = slices.Concat(s.except, t.Except)
+	err := l.device.setExcept(l, s.except)
+	if err != nil {
+		t = Target{Shared: t.Shared}
+	}
+	s.except = t.Except
+	return cmp.Or(err, l.steer(t), l.device.setExcept(l, s.except))
+}
+
+func (l *Lease) steer(t Target) error {
 	maxFrame, _ := l.maxFrames(l.pool.plan.frameSize)
 	s := &l.steering
+	s.gated4, s.gated6 = t.Gated4, t.Gated6
 	s.model = bpf.Rule{
 		Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
-		Gated: t.Gated, Stamp: t.Stamp,
+		Stamp: t.Stamp,
 	}
 	var rules []bpf.Rule
 	for _, local := range t.Locals {
@@ -112,7 +137,7 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 // Queues is how many RX queues are steered to the lease.
 func (l *Lease) Queues() int { return int(l.queues.Load()) }
 
-// Admit is bpf.Program.Admit for the lease's Gated traffic.
+// Admit is bpf.Program.Admit for the lease's gated traffic.
 func (l *Lease) Admit(local, peer netip.AddrPort, renew, until time.Duration) error {
 	return l.device.program.Admit(int(l.steeredAt.Load()), l.filter.link.VLAN, local, peer, renew, until)
 }

@@ -77,7 +77,13 @@ func compare(_ *table, a attributes) step {
 	if !ok || !known || !a.within(unix.NFTA_CMP_DATA) {
 		return nil
 	}
-	return func(r *run) { r.require(c.test(r.at(from), value).invertedIf(c.inverted)) }
+	equal := a.number(unix.NFTA_CMP_OP) == unix.NFT_CMP_EQ
+	return func(r *run) {
+		r.require(c.test(r.at(from), value).invertedIf(c.inverted))
+		if equal {
+			r.suspectEqual(from, value)
+		}
+	}
 }
 
 func inRange(_ *table, a attributes) step {
@@ -104,6 +110,7 @@ func bitwise(_ *table, a attributes) step {
 			out.least[i], out.most[i] = byte(b.least), byte(b.most)
 		}
 		r.at(span{to.from + to.size, padded(to.size) - to.size}).set(nil)
+		r.maskPeer(from, to, mask, xor)
 	}
 }
 
@@ -133,6 +140,9 @@ func lookup(t *table, a attributes) step {
 			return
 		}
 		hits, found := s.find(r.at(key))
+		if flags == 0 && !maps {
+			r.suspectMembers(key, s)
+		}
 		for _, e := range hits {
 			if e.stateful {
 				r.require(found)

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -177,7 +178,9 @@ func (c conversation) proven(t *testing.T, r *Ruleset, link *testenv.Link, inbou
 		t.Errorf("%+v is proven for one peer, though for all: %s", f, wide.Obstacle)
 	}
 	f.Entry = Entry{}
-	return exact.Obstacle == "" || wide.Obstacle == "" || r.Walk(f).Obstacle == ""
+	port, peer := r.Survey(f), nettest.AddrPort(c.there.LocalAddr()).Addr()
+	excepted := slices.ContainsFunc(port.Except, func(p netip.Prefix) bool { return p.Contains(peer) })
+	return exact.Obstacle == "" || wide.Obstacle == "" || port.Open && !excepted
 }
 
 func anyOf(a netip.AddrPort) netip.AddrPort {

@@ -28,6 +28,7 @@ func payload(_ *table, a attributes) step {
 		copy(out.least, all.least[at:])
 		copy(out.most, all.most[at:])
 		r.vague = r.vague || slices.Contains(r.headers.vague[at:][:to.size], true)
+		r.notePeer(at, to)
 	}
 }
 

@@ -77,7 +77,6 @@ var (
 )
 
 func (r *Ruleset) addChain(t *table, a attributes) {
-	const drop = 0
 	c := &chain{table: t, name: a.text(unix.NFTA_CHAIN_NAME)}
 	t.chains[c.name] = c
 	place := a.get(unix.NFTA_CHAIN_HOOK)

@@ -2,7 +2,11 @@
 
 package ruleset
 
-import "golang.org/x/sys/unix"
+import (
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+)
 
 // registerBytes is the size of nftables' data registers together.
 const registerBytes = 64
@@ -28,6 +32,10 @@ type run struct {
 	vague    bool  // it has read what a narrower flow would tell
 	verdicts []verdict
 	fault    string // why the kernel has to run the rule
+
+	peer, nextPeer peerBits // as the last step has left them, and as this one does
+	// suspects returns prefixes outside which no peer gets this far. It may be nil.
+	suspects func() []netip.Prefix
 }
 
 var blankRun = func() (r run) {

@@ -4,6 +4,7 @@ package ruleset
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,9 @@ const (
 	// maxVisits bounds a walk, whose ways can multiply with each jump.
 	maxVisits = 1 << 20
 )
+
+// The final verdicts.
+const drop, accept = 0, 1
 
 // The values of `ct state`.
 const (
@@ -43,6 +47,9 @@ type walker struct {
 	parted    bool   // some way through this base chain does not lead here
 	narrower  bool   // a narrower flow might have gone another way
 
+	singles bool           // peers that a rule turns away are left out of the flow
+	except  []netip.Prefix // those peers
+
 	run    run
 	visits int
 	result Verdict
@@ -62,8 +69,13 @@ func (r *Ruleset) Walk(f Flow) Verdict {
 }
 
 func (r *Ruleset) walk(f Flow, replied bool) Verdict {
-	w := &walker{rules: r, flow: f, replied: replied, untracked: f.Untracked}
-	w.headers.fill(&f)
+	return (&walker{rules: r, flow: f, replied: replied}).walk()
+}
+
+func (w *walker) walk() Verdict {
+	f := &w.flow
+	w.untracked = f.Untracked
+	w.headers.fill(f)
 	way := []hook{ingress, prerouting, input}
 	if !f.Inbound {
 		way = []hook{output, postrouting, egress}
@@ -200,7 +212,6 @@ func (w *walker) passChain(c *chain, depth int) (returns, ok bool) {
 
 // follow reports whether a verdict may lead back to c's caller, or to c's next rule.
 func (w *walker) follow(c *chain, r *rule, v verdict, depth int) (leaves, stays, ok bool) {
-	const drop, accept = 0, 1
 	switch {
 	case v.code == accept:
 		return false, false, true
@@ -229,6 +240,7 @@ func (w *walker) try(r *rule) (match truth, verdicts []verdict, fault string) {
 	run := &w.run
 	run.begin(w)
 	for _, s := range r.steps {
+		run.peer, run.nextPeer = run.nextPeer, peerBits{}
 		s(run)
 		if run.match == no {
 			return no, nil, ""
@@ -236,6 +248,9 @@ func (w *walker) try(r *rule) (match truth, verdicts []verdict, fault string) {
 		if run.fault != "" || run.verdicts != nil {
 			break
 		}
+	}
+	if w.leavesOutSuspects() {
+		return no, nil, ""
 	}
 	if run.fault != "" || run.verdicts != nil {
 		unsure := run.match == maybe || len(run.verdicts) > 1

@@ -69,7 +69,7 @@ func TestObstacles(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	h := nettest.Host(f)
 	nettest.Shell(f, h, inputRules(`ip saddr . udp dport { 198.18.0.0/24 . 1-99 } ct state new meta mark set udp sport map { 1-9 : 2 }
-		udp dport vmap { 53 : accept, * : drop }`)+"; iptables-nft -A INPUT -p udp -m multiport --ports 1:9 -m conntrack --ctstate NEW -j MARK --set-mark 1")
+		ip saddr { 198.19.0.0/16, 198.18.9.9 } drop; udp dport vmap { 53 : accept, * : drop }`)+"; iptables-nft -A INPUT -p udp -m multiport --ports 1:9 -m conntrack --ctstate NEW -j MARK --set-mark 1")
 	var seed []byte
 	for _, m := range nettest.In(f, h, Read) {
 		seed = append(native.AppendUint16(append(seed, m.Kind), uint16(len(m.Body))), m.Body...)
@@ -84,12 +84,13 @@ func FuzzParse(f *testing.F) {
 		}
 		if r, err := Parse(messages); err == nil {
 			r.Walk(query)
+			r.Survey(Flow{Inbound: true, Local: query.Local, Peer: anyOf(query.Peer)})
 			r.Walk(Flow{Local: netip.MustParseAddrPort("[::]:53"), Peer: netip.MustParseAddrPort("[::]:0")})
 		}
 	})
 }
 
-// BenchmarkChange is the work that follows a change: reading, parsing and one walk.
+// BenchmarkChange is the work that follows a change: reading, parsing and the survey of a port.
 func BenchmarkChange(b *testing.B) {
 	for name, c := range map[string]struct {
 		count int
@@ -105,8 +106,35 @@ func BenchmarkChange(b *testing.B) {
 			for b.Loop() {
 				r, err := Parse(nettest.In(b, h, Read))
 				nettest.Check(b, err)
-				r.Walk(query)
+				r.Survey(Flow{Inbound: true, Local: query.Local, Peer: anyOf(query.Peer)})
 			}
 		})
+	}
+}
+
+func TestSurveySinglesOutBannedPeers(t *testing.T) {
+	h, port := nettest.Host(t), query
+	port.Peer, port.Entry = anyOf(port.Peer), Entry{}
+	const closed = "not open"
+	for rules, want := range map[string]string{
+		"ip saddr @bans reject":                                   "[198.18.0.66/32]",
+		"udp dport 22 ip saddr @bans drop":                        "[]",
+		"ip saddr 198.19.0.0/16 drop; ip saddr 198.18.4.0/22 log": "[198.19.0.0/16 198.18.4.0/22]",
+		"ip saddr { 198.18.0.3-198.18.0.7, 240.0.0.0/4 } drop":    "[198.18.0.3/32 198.18.0.4/30 240.0.0.0/4]",
+		"ip saddr 198.19.0.0/16 accept; ip saddr 198.18.0.9 drop": "[198.18.0.9/32]",
+		"ip saddr != 198.18.0.9 drop":                             closed,
+		"ip saddr != @bans drop":                                  closed,
+		"ip saddr & 0.0.0.255 == 0.0.0.9 drop":                    closed,
+		"ip saddr 198.18.0.9 accept; policy drop":                 closed,
+		"limit rate 9/second ip saddr 198.18.0.9 drop":            closed,
+	} {
+		a := load(t, h, inputRules(rules)).Survey(port)
+		got := closed
+		if a.Open {
+			got = fmt.Sprint(a.Except)
+		}
+		if got != want {
+			t.Errorf("%s: got %s, want %s", rules, got, want)
+		}
 	}
 }

@@ -55,6 +55,14 @@ func (v *Verdicts) Refuses(addr netip.Addr) string {
 	return fmt.Sprintf("the kernel has to judge datagrams from %v, for rp_filter or an IPsec policy: see `ip route get %[1]v` and `ip xfrm policy`", addr)
 }
 
+// Without returns Prefixes, with nothing within refused allowed.
+func (v *Verdicts) Without(refused []netip.Prefix) map[netip.Prefix]bool {
+	if len(refused) == 0 {
+		return v.Prefixes
+	}
+	return without(v.Prefixes, refused)
+}
+
 // longestMatch returns the verdict of addr's longest prefix of at most that many bits.
 func longestMatch(verdicts map[netip.Prefix]bool, addr netip.Addr, bits int) bool {
 	for ; bits >= 0; bits-- {

@@ -67,6 +67,7 @@ func TestOneQuestionFlowsTakeTheRings(t *testing.T) {
 		chain filter output -300 accept 'udp sport 7001 notrack'`
 	for name, script := range map[string]string{
 		"empty chains": `chain filter input 0 accept; chain filter output 0 accept`,
+		"fail2ban":     `nft "table inet t { set bans { typeof $NF saddr; elements = { $FAR }; }; }"; chain filter input -1 accept "udp dport 7001 $NF saddr @bans reject"`,
 		"ufw":          ufw + notrack,
 		"docker":       docker + notrack,
 	} {
@@ -99,4 +100,19 @@ func TestSocketsOwnIPsecPolicy(t *testing.T) {
 		check(t, unix.SetsockoptString(int(fd), unix.SOL_IP, unix.IP_XFRM_POLICY, string(block.Serialize())))
 	}))
 	a.isBlocked()
+}
+
+func TestBansComeAndGoOnAnOpenPort(t *testing.T) {
+	eachWorld(t, func(w *world) {
+		w.run(w.a, `nft "table inet t { set bans { typeof $NF saddr; elements = { $FAR }; }; }"; chain filter input 0 accept "$NF saddr @bans drop"`)
+		w.echo(endpoint(dgram.Config{}), "ANY:7001")
+		near, far := w.asker("B:9000", "A:7001"), w.asker("FAR:9000", "A:7001")
+		near.reachesTheRings()
+		far.isBlocked()
+		w.run(w.a, `nft "delete element inet t bans { $FAR }; add element inet t bans { $B }"`)
+		far.reachesTheRings()
+		near.isBlocked()
+		w.run(w.a, `nft flush ruleset`)
+		near.reachesTheRings()
+	})
 }
