@@ -19,6 +19,7 @@ type Datagram struct {
 	Scope     int        // the interface that the kernel has to be told, or 0
 	Interface int        // the one that the route names, or 0
 	ECN       uint8
+	Label     uint32 // the IPv6 flow label; 0 leaves it to the kernel
 	// Unresolved says that the kernel may hold it for seconds, while it looks for
 	// NextHop.
 	Unresolved bool
@@ -31,7 +32,7 @@ type Datagram struct {
 func datagramOn(path *connect.Path, p []byte) Datagram {
 	return Datagram{
 		Data: p, Peer: path.Peer, Source: path.Source, Scope: path.Scope, Interface: path.Interface,
-		Unresolved: path.Unresolved, NextHop: path.NextHop, Control: path.Control,
+		Unresolved: path.Unresolved, NextHop: path.NextHop, Control: path.Control, Label: path.Label(),
 	}
 }
 

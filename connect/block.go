@@ -22,7 +22,8 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 	if dst.Is4() {
 		hashesPorts, customHash = t.settings.HashPorts4, t.settings.CustomHash4
 	}
-	if block.IsSingleIP() && !hashesPorts && !customHash {
+	labelled := dst.Is6() && t.cfg.FlowLabels && route.NextHop != dst && t.fast[link.Index] != 0 // see Path.Label
+	if block.IsSingleIP() && !hashesPorts && !customHash && !labelled {
 		return true
 	}
 	entry := host.Entry{Multipath: true}
@@ -33,6 +34,7 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 	}
 	switch {
 	case entry.Multipath:
+		p.multipath = true
 		if !block.IsSingleIP() && len(t.spread) < maxAddrsPerEpoch {
 			t.spread[block] = true
 		}

@@ -43,6 +43,7 @@ type Path struct {
 	from             netip.AddrPort
 	header           packet.Template
 	labels           labeller
+	multipath        bool // known only where it matters to Label or to the reach
 	reach
 }
 
@@ -74,6 +75,15 @@ func (p *Path) Aim(peer netip.AddrPort, local netip.Addr) bool {
 
 // From is the source of what Put builds.
 func (p *Path) From() netip.AddrPort { return p.from }
+
+// Label is the IPv6 flow label of what Put builds, for a kernel socket to use too. It is 0
+// without one, and on a multipath route, where the kernel would choose the next hop by it.
+func (p *Path) Label() uint32 {
+	if p.Direct == 0 || p.multipath {
+		return 0
+	}
+	return p.labels.of(packet.AddrOf(p.Peer.Addr()), p.Peer.Port())
+}
 
 // HeaderLen is what Put adds to a payload.
 func (p *Path) HeaderLen() int { return p.header.Len() }

@@ -36,7 +36,7 @@ type Config struct {
 	TTL4, TTL6 uint8
 	FixedTTL   bool
 	// FlowLabels gives each IPv6 flow a label that stays the same. It is another
-	// than the kernel's, whose hash is secret.
+	// than the kernel's, whose hash is secret: see Path.Label.
 	FlowLabels bool
 	// Groups makes paths to multicast groups Direct. This host then gets no copy.
 	// Their frames have GroupTTL4 or GroupTTL6; with 0, which keeps a datagram

@@ -1,12 +1,18 @@
 package dgram_test
 
 import (
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"net"
+	"net/netip"
+	"slices"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/gopacket/gopacket/layers"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -77,4 +83,65 @@ func TestDatagramsHaveIPv4IDsOfTheirOwn(t *testing.T) {
 	if n := e.Stats().KernelSent; n > 0 {
 		t.Errorf("the kernel sent %d", n)
 	}
+}
+
+func TestAFlowHasOneLabelOnBothLanes(t *testing.T) {
+	likeASocket(t, func(s *subject) {
+		tap, labels := nettest.NewTap(s.t, s.pair.B), map[[3]byte]bool{}
+		s.by(dgram.PathXDP, func() { s.send(nil) })
+		s.by(dgram.PathKernel, func() {
+			_, err := s.WriteTo(make([]byte, 3000), s.peer.LocalAddr())
+			s.check(err)
+		})
+		nettest.Read(s.t, s.peer)
+		nettest.Read(s.t, s.peer)
+		for _, frame := range tap.Frames() {
+			if ip := frame[14:]; ip[0]>>4 == 6 && (ip[6] == unix.IPPROTO_UDP || ip[6] == unix.IPPROTO_FRAGMENT) {
+				labels[[3]byte(ip[1:])] = true
+			}
+		}
+		s.note("%d labels", len(labels))
+	})
+}
+
+// The kernel hashes a label that it is given, and not one of its own.
+func TestALabelMovesNoFlowToAnotherNextHop(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	a, b, err := testenv.Join(p.A.Host, p.B.Host, 1, testenv.Options{})
+	nettest.Check(t, err)
+	nettest.Shell(t, p.A.Host, fmt.Sprintf("ip route add 2001:db8:9::/64 nexthop via %v nexthop via %v", p.B.IPv6, b.IPv6))
+	nettest.Shell(t, p.B.Host, "ip route add local 2001:db8:9::/64 dev lo")
+	peer := nettest.ListenUDP(t, p.B.Host, netip.MustParseAddrPort("[::]:9"))
+	e := dgramtest.Listen(t, p.A.Host, dgram.Config{Interface: a.Name}, netip.AddrPortFrom(a.IPv6, 7))
+	socket := nettest.ListenUDP(t, p.A.Host, netip.AddrPortFrom(a.IPv6, 8))
+	tap := nettest.NewTap(t, b)
+	for i := range 24 {
+		var took [2]bool
+		for j, c := range []net.PacketConn{socket, e} {
+			_, err := c.WriteTo(make([]byte, 3000), &net.UDPAddr{IP: net.ParseIP(fmt.Sprint("2001:db8:9::", i+1)), Port: 9})
+			nettest.Check(t, err)
+			nettest.Read(t, peer)
+			took[j] = slices.ContainsFunc(tap.Frames(), func(frame []byte) bool { return len(frame) > 1000 })
+		}
+		if took[0] != took[1] {
+			t.Errorf("peer %d: a socket and the endpoint took the second link: %v", i, took)
+		}
+	}
+}
+
+func TestAnExclusiveLabelOfAnotherSocketFailsNoSend(t *testing.T) {
+	p := nettest.Pair(t, testenv.Options{})
+	to := nettest.IPv6.Addr(p.B, 9)
+	peer := nettest.ListenUDP(t, p.B.Host, to)
+	raw, err := nettest.DialUDP(t, p.A.Host, to).SyscallConn()
+	nettest.Check(t, err)
+	const manager, exclusive, create = 32, 1, 1 // IPV6_FLOWLABEL_MGR, and its struct in6_flowlabel_req
+	request := append(to.Addr().AsSlice(), make([]byte, 16)...)
+	request[19], request[21] = 7, exclusive
+	binary.NativeEndian.PutUint16(request[22:], create)
+	nettest.Check(t, raw.Control(func(fd uintptr) { err = syscall.SetsockoptString(int(fd), unix.SOL_IPV6, manager, string(request)) }))
+	nettest.Check(t, err)
+	_, err = dgramtest.Dial(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, to).Write(make([]byte, 3000))
+	nettest.Check(t, err)
+	nettest.Read(t, peer)
 }

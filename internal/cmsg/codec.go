@@ -22,6 +22,7 @@ const (
 	class6     kind = unix.SOL_IPV6<<32 | unix.IPV6_TCLASS
 	ttl4       kind = unix.SOL_IP<<32 | unix.IP_TTL
 	hops6      kind = unix.SOL_IPV6<<32 | unix.IPV6_HOPLIMIT
+	flowInfo   kind = unix.SOL_IPV6<<32 | 11 // IPV6_FLOWINFO
 	error4     kind = unix.SOL_IP<<32 | unix.IP_RECVERR
 	error6     kind = unix.SOL_IPV6<<32 | unix.IPV6_RECVERR
 	udpSegment kind = unix.SOL_UDP<<32 | unix.UDP_SEGMENT

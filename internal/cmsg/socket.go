@@ -3,6 +3,7 @@
 package cmsg
 
 import (
+	"encoding/binary"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,13 @@ func PutSource(oob []byte, ipv4 bool, source netip.Addr, index int) int {
 	data, n := add(oob, pktinfo6, unix.SizeofInet6Pktinfo)
 	*(*[16]byte)(data[address6At:]) = ip
 	native.PutUint32(data[index6At:], uint32(index))
+	return n
+}
+
+// PutLabel writes the IPv6 flow label of a send.
+func PutLabel(oob []byte, label uint32) int {
+	data, n := add(oob, flowInfo, 4)
+	binary.BigEndian.PutUint32(data, label)
 	return n
 }
 

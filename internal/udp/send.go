@@ -25,8 +25,11 @@ type sender struct {
 	// shortRuns is set once the kernel, older than 6.9, has refused more than
 	// maxBatch segments.
 	shortRuns bool
-	refusals  gsoRefusals
-	tally     tally
+	// unlabelled is set once the kernel has refused a flow label. It wants a lease for
+	// each while some socket in the namespace has an exclusive one.
+	unlabelled bool
+	refusals   gsoRefusals
+	tally      tally
 }
 
 // scratch is the memory of one sendmmsg.
@@ -51,7 +54,7 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 	var refusal unix.Errno
 	var blame suspect
 	for {
-		done, errno := s.sendOnce(ds, first, gso)
+		done, errno := s.sendLabelled(ds, first, gso)
 		switch {
 		case errno == 0:
 			if refusal != 0 {
@@ -111,10 +114,21 @@ func (b *suspect) isOwn(s *Socket) bool {
 	return b.alone == proof
 }
 
+// sendLabelled is sendOnce that does without flow labels where the kernel refuses them.
+func (s *Socket) sendLabelled(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
+	done, errno := s.sendOnce(ds, first, gso)
+	if errno == unix.EINVAL && ds[0].Label != 0 && !s.out.unlabelled {
+		s.out.unlabelled = true
+		done, errno = s.sendOnce(ds, first, gso)
+		s.out.unlabelled = errno != unix.EINVAL
+	}
+	return done, errno
+}
+
 // sendOnce returns how many headers the kernel took. The first carries the leading
 // first datagrams.
 func (s *Socket) sendOnce(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
-	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Scope == 0 && !d.Source.IsValid() && d.Control == nil {
+	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Label == 0 && d.Scope == 0 && !d.Source.IsValid() && d.Control == nil {
 		return 1, s.sendTo(d)
 	}
 	out := scratches.Get()
@@ -227,6 +241,9 @@ func (s *Socket) address(out *scratch, i int, d *batch.Datagram, data []byte, se
 	}
 	if segment > 0 {
 		control += cmsg.PutSegment(p.control[control:], segment)
+	}
+	if d.Label != 0 && !s.out.unlabelled {
+		control += cmsg.PutLabel(p.control[control:], d.Label)
 	}
 	if d.Control != nil {
 		all := append(p.control[:control], d.Control...)
