@@ -29,6 +29,8 @@ type attachment struct {
 
 	sending, receiving bool
 	steering           atomic.Pointer[error] // the program's failure to take the rules
+	rivalled           atomic.Bool           // the kernel serves another socket on the port
+	endWatch           func()                // ends the looks for one; may be nil
 	counted            uint64                // what the rings had lent at the last look
 	refs               atomic.Int32          // one until release, and one for each ring in use
 }
@@ -50,7 +52,7 @@ func (s *supervisor) newAttachment(sh *shift, link *host.Link, lease *fastpath.L
 
 func (a *attachment) facts(link *host.Link) *leaseFacts {
 	l := a.lease
-	f := &leaseFacts{harm: l.Harm(), displaced: l.Displaced(), sources: l.Sources()}
+	f := &leaseFacts{harm: l.Harm(), displaced: l.Displaced(), rivalled: a.rivalled.Load(), sources: l.Sources()}
 	if l.Detached() {
 		f.lost = cmp.Or(l.Eviction(), fmt.Errorf("the XDP program was detached from %s: call Attach to get the fast path back", link.Name))
 	}
@@ -184,6 +186,9 @@ func (a *attachment) retireRings(keep bool) {
 // release frees the rings once no loan has one. If that is now, it returns what
 // Lease.Release does.
 func (a *attachment) release(keep bool) <-chan struct{} {
+	if a.endWatch != nil {
+		a.endWatch()
+	}
 	a.retireRings(keep)
 	return a.unref()
 }

@@ -71,6 +71,7 @@ type leaseFacts struct {
 	lost      error // why the program is gone
 	harm      error
 	displaced bool
+	rivalled  bool
 	steering  error // the program's failure to take the endpoint's rules
 	sources   *sources.Verdicts
 	canSend   bool // it has a TX socket
@@ -221,6 +222,8 @@ func (f *facts) receiveObstacle() error {
 		return errDeaf
 	case f.settings.Unheard != "":
 		return fmt.Errorf("the kernel has to receive, as the socket has %s", f.settings.Unheard)
+	case f.lease.rivalled && !f.addrs.Peer.IsValid():
+		return fmt.Errorf("the kernel has to receive, as another socket shares the port or has lately: see `ss -uap sport = %d`", f.addrs.Local.Port())
 	case f.link.SlaveKind != "":
 		return fmt.Errorf("%s has become a member of a %s, which AF_XDP would bypass", f.link.Name, f.link.SlaveKind)
 	case addr.IsUnspecified(), addr.IsMulticast(), f.own.Reaches(addr, f.link.Index):

@@ -189,6 +189,7 @@ func (s *supervisor) acquire(ctx context.Context, sh *shift, sl *slot, r fastpat
 	s.readAddresses(sh) // attaching takes long, and a new IPv6 address gets its route late
 	s.awaitShortBacklog(ctx)
 	a := s.newAttachment(sh, r.Link, lease)
+	a.watchRivals()
 	err = net.ErrClosed
 	s.update(func() {
 		if err = s.install(ctx, sl, a); err != nil {

@@ -23,7 +23,7 @@ func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err err
 		}
 		front, err = Open(Options{
 			Local: netip.AddrPortFrom(local, bound.Port()), Scope: link, Device: link, RecvBuffer: 1 << 20,
-			Shared: true, ReusePort: s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
+			inFront: true, Shared: true, ReusePort: s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
 		}, s.user)
 		if err == nil && peer.IsValid() {
 			if err = front.Connect(peer, scope); err != nil {

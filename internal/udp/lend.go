@@ -35,6 +35,7 @@ type program struct {
 	asked     cmsg.Kinds // the reports that it has turned on
 	own       cmsg.Kinds // those that the endpoint needs, as far as the program's hide them
 	traced    bool       // ownStamps are an endpoint's
+	sharing   string     // the options by which it has opened the port to others
 	unmerging bool       // it may read the descriptor at any time
 }
 
@@ -63,7 +64,7 @@ func (s *Socket) Lend(fn func(fd uintptr)) error {
 	s.readErrors() // which turning IP_RECVERR off would discard
 	return s.Control(func(fd int) error {
 		v4, v6 := s.hopLimits()
-		watched := s.hideReports()
+		watched, sharing := s.hideReports(), s.sharing()
 		s.merging.Store(true)  // as fn may turn it on
 		s.onePeer.Store(false) // or connect anew
 		defer func() {
@@ -71,6 +72,9 @@ func (s *Socket) Lend(fn func(fd uintptr)) error {
 			defer s.state.Unlock()
 			s.program.asked = s.program.asked&^watched | s.reporting()&watched
 			s.setReports(s.program.own&watched, 1)
+			if now := s.sharing(); now != sharing {
+				s.program.sharing = now
+			}
 			s.noteHopLimits(v4, v6)
 			s.noteTOS()
 			s.merging.Store(s.option(unix.SOL_UDP, unix.UDP_GRO) != 0)

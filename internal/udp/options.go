@@ -32,6 +32,8 @@ var options = []option{
 	// The rings do what these say. Settings has their values, and those that need the kernel.
 	{"SO_MARK", unix.SOL_SOCKET, unix.SO_MARK, followed, 0},
 	{"SO_PRIORITY", unix.SOL_SOCKET, unix.SO_PRIORITY, followed, 0},
+	{"SO_REUSEADDR", unix.SOL_SOCKET, unix.SO_REUSEADDR, followed, 0},
+	{"SO_REUSEPORT", unix.SOL_SOCKET, unix.SO_REUSEPORT, followed, 0},
 	{"SO_BINDTODEVICE", unix.SOL_SOCKET, unix.SO_BINDTODEVICE, followed, 0},
 	{"SO_BINDTOIFINDEX", unix.SOL_SOCKET, unix.SO_BINDTOIFINDEX, followed, 0},
 	{"SO_GET_FILTER", unix.SOL_SOCKET, unix.SO_GET_FILTER, followed, 0},
@@ -82,8 +84,6 @@ var options = []option{
 	{"IPV6_2292RTHDR", unix.SOL_IPV6, unix.IPV6_2292RTHDR, harmless, 0},
 
 	// These tune the socket's binding, memory or waiting, or permit a flag or a control message of a send.
-	{"SO_REUSEADDR", unix.SOL_SOCKET, unix.SO_REUSEADDR, harmless, 0},
-	{"SO_REUSEPORT", unix.SOL_SOCKET, unix.SO_REUSEPORT, harmless, 0},
 	{"SO_RCVBUF", unix.SOL_SOCKET, unix.SO_RCVBUF, harmless, 0},
 	{"SO_SNDBUF", unix.SOL_SOCKET, unix.SO_SNDBUF, harmless, 0},
 	{"SO_BUF_LOCK", unix.SOL_SOCKET, unix.SO_BUF_LOCK, harmless, 0},

@@ -133,6 +133,7 @@ func (s *Socket) noteOptions(set *Settings) {
 		}
 		set.OwnRoutes = set.OwnRoutes || o.effect == kernelRoutes
 	}
+	set.Unheard = cmp.Or(set.Unheard, s.program.sharing)
 	if s.askedForStamps() {
 		set.Foreign = cmp.Or(set.Foreign, "SO_TIMESTAMPING")
 		set.Asked |= cmsg.Stamps

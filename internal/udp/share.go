@@ -44,6 +44,9 @@ func Adopt(conn *net.UDPConn, o Options, u User) (*Socket, error) {
 		return nil, err
 	}
 	s.noteTOS()
+	if s.ReusesPort() {
+		s.ally()
+	}
 	s.Offer() // whoever passed it on may keep it for the next successor
 	return s, nil
 }

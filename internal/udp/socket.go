@@ -33,6 +33,7 @@ type Options struct {
 	Shared    bool           // SO_REUSEADDR
 	ReusePort bool
 	Connects  bool // Connect follows, which binds a socket that has no address or port
+	inFront   bool // see OpenInFront
 
 	RecvBuffer   int
 	Mark         uint32
@@ -52,6 +53,7 @@ type Socket struct {
 	user     User
 	v4, v6   bool // the families that it carries
 	wildcard bool
+	cookie   uint64 // set if it is among the allies
 
 	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
 	busy       atomic.Bool
@@ -87,6 +89,9 @@ func Open(o Options, u User) (*Socket, error) {
 	var err error
 	if s.fd, err = unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
 		return nil, os.NewSyscallError("socket", err)
+	}
+	if o.ReusePort || o.inFront {
+		s.ally()
 	}
 	connectBinds := o.Connects && s.wildcard && o.Local.Port() == 0
 	s.onePeer.Store(connectBinds)
@@ -272,6 +277,7 @@ func (s *Socket) noteDrops() {
 
 // Close frees the port. It is called once.
 func (s *Socket) Close() {
+	defer s.unally()
 	s.LeaveToSuccessor()
 	s.mu.Lock()
 	s.noteDrops()
