@@ -32,7 +32,10 @@ func Read() ([]Message, error) {
 	defer socket.Close()
 	r := reader{sockets: map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: socket}}}
 	for _, kind := range []int{unix.NFT_MSG_GETTABLE, unix.NFT_MSG_GETCHAIN, unix.NFT_MSG_GETSET, unix.NFT_MSG_GETRULE} {
-		if err := r.list(kind, unix.NFPROTO_UNSPEC); err != nil {
+		err := r.list(kind, unix.NFPROTO_UNSPEC)
+		if kind == unix.NFT_MSG_GETTABLE && errors.Is(err, unix.EINVAL) { // the kernel has no nftables
+			return nil, nil
+		} else if err != nil {
 			return nil, err
 		}
 	}

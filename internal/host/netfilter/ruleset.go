@@ -95,8 +95,7 @@ func (w *Watcher) readNftables(unheard error) {
 	if err == nil {
 		rules, err = readRules()
 	}
-	// These are the answers of a kernel without nfnetlink, and without nftables.
-	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) {
+	if errors.Is(err, unix.EPROTONOSUPPORT) { // the kernel has no nfnetlink
 		err = nil
 	}
 	w.Sync()
