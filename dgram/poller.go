@@ -15,7 +15,8 @@ type Event struct {
 	Endpoint *Endpoint
 	// Readable says that a read would not wait. It may return an error.
 	Readable bool
-	// Completions says that Endpoint.Completions has some.
+	// Completions says that Endpoint.Completions has some. Read them even if you asked for
+	// none: failures and ICMP errors come unasked, and keep the endpoint ready.
 	Completions bool
 }
 

@@ -90,5 +90,5 @@ func (s *supervisor) deafen() (held []*attachment, first bool) {
 func (s *supervisor) salvage() {
 	aside := s.socket.NewReader(s.socket.Where().Local.Addr())
 	aside.Sieve.Store(s.socket.Sieve.Load())
-	s.core.Salvage(aside)
+	s.core.SalvageSocket(aside)
 }

@@ -187,7 +187,6 @@ func (s *supervisor) acquire(ctx context.Context, sh *shift, sl *slot, r fastpat
 		return err
 	}
 	s.readAddresses(sh) // attaching takes long, and a new IPv6 address gets its route late
-	s.awaitShortBacklog(ctx)
 	a := s.newAttachment(sh, r.Link, lease)
 	a.watchRivals()
 	err = net.ErrClosed
@@ -225,15 +224,6 @@ func (s *supervisor) install(ctx context.Context, sl *slot, a *attachment) error
 	sl.history = history{busyAt: sl.busyAt, rate: sl.rate, shaping: sl.shaping}
 	s.steer(sl)
 	return nil
-}
-
-// awaitShortBacklog lets the reader catch up with the socket. The ring is read only
-// after that, and must not overflow meanwhile.
-func (s *supervisor) awaitShortBacklog(ctx context.Context) {
-	const short, patience = 512 << 10, 50 * time.Millisecond
-	for end := time.Now().Add(patience); s.socket.Backlog() > short && time.Now().Before(end) && ctx.Err() == nil; {
-		time.Sleep(time.Millisecond)
-	}
 }
 
 func (s *supervisor) successor() bool { return s.opts.Adopt != nil || s.socket.Port != nil }

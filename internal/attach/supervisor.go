@@ -82,7 +82,8 @@ func (s *supervisor) Traffic(datagrams int) {
 		}
 		return
 	}
-	if s.meter.add(datagrams, time.Since(origin)) {
+	// A raw socket gets no rings, and its program may be inside a call that holds the descriptor.
+	if s.meter.add(datagrams, time.Since(origin)) && !s.socket.Raw() {
 		if sh, isNew := s.beginShift(); isNew {
 			go s.runEarned(sh)
 		}
@@ -198,9 +199,9 @@ func (s *supervisor) open(ctx context.Context, sh *shift) error {
 
 // makeQuiet gives the waiting back to the socket.
 func (s *supervisor) makeQuiet(sleeper *epoll.Sleeper) {
-	_ = s.stopMerging() // which fails only once closed
-	s.socket.SetQuiet()
+	s.core.PauseSocket(s.socket.SetQuiet)
 	s.core.SetSleeper(nil)
+	s.core.Wake() // in case the last one went to the sleeper
 	sleeper.Close()
 }
 

@@ -4,7 +4,7 @@ import "time"
 
 // Nothing signals that a TX ring has room again, as its socket must not be polled. So a
 // blocked sender tries without pause for a while, and then takes naps. On a slow link
-// those grow, and it no longer tries without them.
+// those grow, and it no longer tries without them. A full socket can be polled.
 const (
 	eagerWait               = 200 * time.Microsecond
 	shortestNap, longestNap = 500 * time.Microsecond, 4 * time.Millisecond
@@ -46,9 +46,14 @@ func (w *backOff) pause() {
 	if p.line == nil {
 		p.line = make(chan struct{}, 1)
 	}
-	eager := p.nap == 0 && now()-w.since <= eagerWait
+	full := w.s.socket.Full()
+	eager := !full && p.nap == 0 && now()-w.since <= eagerWait
 	q.Unlock()
 	switch {
+	case w.napping && full:
+		if !w.s.socket.AwaitRoom(longestNap) {
+			time.Sleep(shortestNap) // an ICMP error ends that wait at once
+		}
 	case w.napping:
 		time.Sleep(nap)
 	case !eager:

@@ -17,14 +17,7 @@ type Describer interface {
 }
 
 // Describe is Describer's for the i-th message of the loan.
-func (s *Source) Describe(i int) []byte { return describe(s.feed, s.from+i) }
-
-func describe(feed Feed, i int) []byte {
-	if d, ok := feed.(Describer); ok {
-		return d.Describe(i)
-	}
-	return nil
-}
+func (s *Source) Describe(i int) []byte { return s.describe(s.from + i) }
 
 // ControlRouter is the Router of a socket that takes layer.Dest.Control.
 type ControlRouter interface {

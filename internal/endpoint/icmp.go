@@ -35,11 +35,11 @@ func (c *Conn) ICMP(peer netip.AddrPort, errno syscall.Errno, hard bool) {
 	if !hard && c.opts.Report != nil {
 		err = layer.PassingError{Err: errno}
 	}
-	c.complete(cq.Entry{Err: err, Peer: peer}, false, true)
 	if _, own := c.Addrs(); hard && packet.Bare(own) == packet.Bare(peer) {
 		c.receiver.icmp.pending.Store(uintptr(errno))
-		c.Wake()
+		defer c.Wake()
 	}
+	c.complete(cq.Entry{Err: err, Peer: peer}, false, true) // second, so that its reader finds the error pending
 }
 
 // TakeICMP returns, once, the error that a socket's Write would fail with now.

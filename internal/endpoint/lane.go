@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
@@ -53,6 +54,10 @@ type Socket interface {
 	// ReadErrors reports the ICMP errors that no call has met yet. With watch, it also
 	// has later ones reported as they come.
 	ReadErrors(watch bool)
+	// Full reports whether the last send found the send buffer full. AwaitRoom then waits,
+	// for some time at most, and reports whether there is room.
+	Full() bool
+	AwaitRoom(most time.Duration) bool
 	// Dropped counts what the system discarded for the socket.
 	Dropped() uint64
 }

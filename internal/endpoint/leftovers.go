@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"bytes"
+	"math"
 	"runtime"
 
 	"github.com/xdpfab/xdpfab/internal/layer"
@@ -12,12 +13,17 @@ import (
 // leftoverCost beside its data.
 const maxLeftovers, leftoverCost = 64 << 20, 128
 
-// leftovers is the Feed of what was unread in a retired source.
-type leftovers struct {
-	source   Source
+// copies is a queue of datagrams that were taken from a feed.
+type copies struct {
 	messages []layer.Message
 	controls [][]byte // of each message
-	lent     [][]byte // of those of the last Read
+	lent     [][]byte // of those of the last pop
+}
+
+// leftovers is the Feed of what was unread in a retired source.
+type leftovers struct {
+	source Source
+	copies
 }
 
 // giveWay takes a retired source out of the list. With keep, its leftovers take its place.
@@ -25,7 +31,7 @@ func (r *receiver) giveWay(s *Source, keep bool) {
 	var rest *Source
 	if keep {
 		r.copying.Lock()
-		rest = r.copyUnread(s)
+		rest = r.leftoversOf(s)
 		r.copying.Unlock()
 	}
 	r.replace(s, rest)
@@ -33,9 +39,9 @@ func (r *receiver) giveWay(s *Source, keep bool) {
 	r.Wake()
 }
 
-// Salvage has what a kernel socket's feed holds read later, by the endpoint's receivers.
+// Salvage has what the feed of some other kernel socket holds read later, by the endpoint's receivers.
 func (r *receiver) Salvage(feed Feed) {
-	if rest := r.copyUnread(&Source{in: r, kernel: true, feed: feed}); rest != nil {
+	if rest := r.leftoversOf(&Source{in: r, kernel: true, feed: feed}); rest != nil {
 		r.replace(nil, rest)
 		r.Wake()
 	}
@@ -55,30 +61,10 @@ func (r *receiver) PauseSocket(fn func()) {
 	fn()
 }
 
-// copyUnread returns a source with what s holds, or nil if that is nothing.
-func (r *receiver) copyUnread(s *Source) *Source {
+// leftoversOf returns a source with what s holds, or nil if that is nothing.
+func (r *receiver) leftoversOf(s *Source) *Source {
 	rest := new(leftovers)
-	for full := false; !r.isShut.Load() && (!full || !s.kernel); s.done() { // a socket can be filled for ever
-		first, ms := s.to, s.batch[s.to:] // which were read ahead
-		if len(ms) == 0 {
-			first, ms = 0, s.feed.Read(MaxLoan, nil)
-		}
-		if len(ms) == 0 {
-			break
-		}
-		for i, m := range ms {
-			full = r.kept.Load() > maxLeftovers
-			if full {
-				r.forfeited.Add(1)
-				continue
-			}
-			r.kept.Add(int64(len(m.Data) + leftoverCost))
-			m.Data = bytes.Clone(m.Data)
-			rest.messages = append(rest.messages, m)
-			rest.controls = append(rest.controls, bytes.Clone(describe(s.feed, first+i)))
-		}
-	}
-	if len(rest.messages) == 0 {
+	if r.copyUnread(s, &rest.copies, math.MaxInt) == 0 {
 		return nil
 	}
 	rest.source = Source{in: r, kernel: s.kernel, feed: rest}
@@ -86,15 +72,44 @@ func (r *receiver) copyUnread(s *Source) *Source {
 	return &rest.source
 }
 
-func (l *leftovers) Read(limit int, _ []byte) []layer.Message {
-	ms := l.messages[:min(limit, len(l.messages))]
-	l.messages = l.messages[len(ms):]
-	l.lent, l.controls = l.controls[:len(ms)], l.controls[len(ms):]
+// copyUnread empties s, which nobody else uses, but ends once it has had most datagrams.
+// It returns how many it has kept.
+func (r *receiver) copyUnread(s *Source, to *copies, most int) (n int) {
+	for full := false; n < most && !r.isShut.Load() && (!full || !s.kernel); s.done() { // a socket can be filled for ever
+		if s.to == len(s.batch) && !s.read(request{limit: MaxLoan}) {
+			break
+		}
+		for i := s.to; i < len(s.batch); i++ {
+			full = r.kept.Load() > maxLeftovers
+			if full {
+				r.forfeited.Add(1)
+				continue
+			}
+			m := s.batch[i]
+			r.kept.Add(int64(len(m.Data) + leftoverCost))
+			m.Data = bytes.Clone(m.Data)
+			to.messages = append(to.messages, m)
+			to.controls = append(to.controls, bytes.Clone(s.describe(i)))
+			n++
+		}
+	}
+	return n
+}
+
+func (c *copies) pop(r *receiver, limit int) []layer.Message {
+	ms := c.messages[:min(limit, len(c.messages))]
+	c.messages = c.messages[len(ms):]
+	c.lent, c.controls = c.controls[:len(ms)], c.controls[len(ms):]
 	for _, m := range ms {
-		l.source.in.kept.Add(-int64(len(m.Data) + leftoverCost))
+		r.kept.Add(-int64(len(m.Data) + leftoverCost))
+	}
+	if len(c.messages) == 0 {
+		c.messages, c.controls = nil, nil
 	}
 	return ms
 }
+
+func (l *leftovers) Read(limit int, _ []byte) []layer.Message { return l.pop(l.source.in, limit) }
 
 func (l *leftovers) Describe(i int) []byte { return l.lent[i] }
 

@@ -49,6 +49,9 @@ func (m *Move) poll(want request, sleeper bool) (s *Source, over bool) {
 		over = now() >= settled
 		if s := m.takeOlder(want, sleeper); s != nil {
 			m.taken.Add(int64(s.to - s.from))
+			if s.kernel && s.from == 0 { // once for each batch
+				m.makeRoom()
+			}
 			return s, false
 		}
 		if over {
@@ -64,6 +67,14 @@ func (m *Move) poll(want request, sleeper bool) (s *Source, over bool) {
 		}
 	}
 	return nil, true
+}
+
+func (m *Move) makeRoom() {
+	for _, s := range *m.in.polled.Load() {
+		if s.lookout != nil && !s.older.Load() {
+			s.makeRoom(m)
+		}
+	}
 }
 
 func (m *Move) takeOlder(want request, sleeper bool) *Source {

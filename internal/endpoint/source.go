@@ -35,6 +35,7 @@ type Source struct {
 	// The loan is batch[from:to]. The rest of the batch is ready for the next.
 	batch    []layer.Message
 	from, to int
+	spill    spill
 }
 
 // claim moves an idle source to polling, and returns the state that it had.
@@ -67,6 +68,10 @@ func (s *Source) take(want request, sleeper bool) bool {
 }
 
 func (s *Source) read(want request) bool {
+	if s.spill.some.Load() && !s.spill.behind {
+		s.readSpill(max(want.limit, 1))
+		return true
+	}
 	if want.limit == 0 {
 		if feed, ok := s.feed.(Peeker); ok {
 			if some, known := feed.Peek(); known {
@@ -76,6 +81,10 @@ func (s *Source) read(want request) bool {
 	}
 	s.batch, s.to = s.feed.Read(max(want.limit, 1), want.into), 0
 	s.in.account.noteBatch(len(s.batch))
+	if len(s.batch) == 0 && s.spill.behind { // the rest of that buffer was sieved out
+		s.spill.behind = false
+		return s.read(want)
+	}
 	return len(s.batch) > 0
 }
 
@@ -85,7 +94,13 @@ func (s *Source) done() (more bool) {
 	if s.in.ready.Load() == s {
 		s.in.ready.Store(nil)
 	}
-	return s.feed.Done()
+	if s.spill.lending {
+		s.spill.lending = false
+		return true
+	}
+	more = s.feed.Done()
+	s.spill.behind = more && s.kernel
+	return more || s.spill.some.Load()
 }
 
 // copyNext copies to p the next datagram that was read ahead, if there is one.

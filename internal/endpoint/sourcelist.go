@@ -109,7 +109,7 @@ func (l *sourceList) pollEach(want request, first uint32, sleeper bool) *Source 
 // something. Indices go round the list twice.
 func (l *sourceList) skipQuiet(list *[]*Source, at, end int) int {
 	l.mu.RLock()
-	if l.polled.Load() == list { // or some may be gone, which take finds out
+	if l.polled.Load() == list && l.kept.Load() == 0 { // or some may be gone, or have a spill
 		for _, o := range l.lookouts[at:end] {
 			if o == nil || o.Ring.Produced() != o.QuietAt.Load() {
 				break

@@ -37,6 +37,10 @@ func (*lane) Alert(func()) bool { return false }
 // ReadErrors has nothing to do: the reader's goroutine meets them.
 func (*lane) ReadErrors(bool) {}
 
+// Package net does the waiting for room.
+func (*lane) Full() bool                   { return false }
+func (*lane) AwaitRoom(time.Duration) bool { return false }
+
 func (*lane) Dropped() uint64 { return 0 }
 
 // Open returns an endpoint for a host that has no fast path, for the reason why.

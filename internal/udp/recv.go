@@ -101,7 +101,7 @@ func (r *Reader) buffered() bool { return r.next < r.got || len(r.current[0].Dat
 
 // Read implements endpoint.Feed.
 func (r *Reader) Read(limit int, into []byte) []packet.Message {
-	if r.buffers == nil && into != nil && r.Sieve.Load() == nil && !r.Stopped.Load() {
+	if r.buffers == nil && into != nil && r.Sieve.Load() == nil && !r.Stopped.Load() && !r.socket.busy.Load() {
 		if ms, ok := r.readInto(into); ok {
 			return ms
 		}

@@ -3,6 +3,7 @@ package udp
 import (
 	"fmt"
 	"os"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,8 @@ type sender struct {
 	// shortRuns is set once the kernel, older than 6.9, has refused more than
 	// maxBatch segments.
 	shortRuns bool
+	// full is set while the last Send has found no room.
+	full bool
 	// unlabelled is set once the kernel has refused a flow label. It wants a lease for
 	// each while some socket in the namespace has an exclusive one.
 	unlabelled bool
@@ -41,6 +44,20 @@ type scratch struct {
 
 var scratches = spare.List[scratch]{New: func() *scratch { return new(scratch) }}
 
+// Full implements endpoint.Socket. It is for the user of Send.
+func (s *Socket) Full() bool { return s.out.full }
+
+// AwaitRoom implements endpoint.Socket. It holds a thread, but an endpoint has only one such waiter.
+func (s *Socket) AwaitRoom(most time.Duration) (room bool) {
+	_ = s.Control(func(fd int) error {
+		fds := [1]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
+		_, err := unix.Ppoll(fds[:], new(unix.NsecToTimespec(int64(most))), nil)
+		room = fds[0].Revents&unix.POLLOUT != 0
+		return err
+	})
+	return room
+}
+
 // Send implements batch.Socket.
 func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err error) {
 	ds = s.admit(ds[:min(len(ds), maxBatch)])
@@ -55,6 +72,7 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 	var blame suspect
 	for {
 		done, errno := s.sendLabelled(ds, first, gso)
+		s.out.full = errno == unix.EAGAIN
 		switch {
 		case errno == 0:
 			if refusal != 0 {

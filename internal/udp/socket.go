@@ -17,10 +17,6 @@ import (
 	"github.com/xdpfab/xdpfab/internal/epoll"
 )
 
-// sendBuffer is large because datagrams that wait for a next hop count against it,
-// and must leave room for those to other peers.
-const sendBuffer = 2 << 20
-
 // Options say what to open.
 type Options struct {
 	Local     netip.AddrPort // a valid address, without a zone
@@ -141,12 +137,8 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 		err = s.sendGroupsOn(o.Multicast)
 	}
 	// Without CAP_NET_ADMIN the host's limits apply.
-	grow := func(force, name, size int) {
-		small := fresh || s.option(unix.SOL_SOCKET, name)/2 < size // the kernel doubles what is set
-		set(small && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, force, size) != nil && fresh, unix.SOL_SOCKET, name, size)
-	}
-	grow(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, o.RecvBuffer)
-	grow(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, sendBuffer)
+	small := fresh || s.option(unix.SOL_SOCKET, unix.SO_RCVBUF)/2 < o.RecvBuffer // the kernel doubles what is set
+	set(small && unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, o.RecvBuffer) != nil && fresh, unix.SOL_SOCKET, unix.SO_RCVBUF, o.RecvBuffer)
 	return err
 }
 

@@ -22,14 +22,18 @@ const (
 	// one burst when the hop answers, and a burst that long overflows veth's ring
 	// of 256 frames.
 	maxWaiting = 128 << 10
+	// roomyBuffer is the send buffer while datagrams wait for a next hop, as they count
+	// against it. Otherwise it is a socket's, which makes a sender wait before a qdisc overflows.
+	roomyBuffer = 4 << 20
 )
 
 // unresolvedHops estimates what waits in the kernel for each next hop whose MAC is
 // unknown. The kernel does not tell.
 type unresolvedHops struct {
-	hops  map[netip.Addr]waiting
-	swept time.Time
-	until time.Time // when the kernel will have given up on the latest, or zero
+	hops         map[netip.Addr]waiting
+	swept        time.Time
+	until        time.Time // when the kernel will have given up on the latest, or zero
+	usual, roomy uint32    // the send buffer before it grew, or 0, and since
 }
 
 type waiting struct {
@@ -53,8 +57,12 @@ func (s *Socket) admit(ds []batch.Datagram) []batch.Datagram {
 		}
 	}
 	if !ds[0].Unresolved {
+		if s.unresolved.usual != 0 && !s.AwaitsNextHop() {
+			s.shrinkBuffer()
+		}
 		return ds
 	}
+	s.growBuffer()
 	m, now := s.usage(), time.Now()
 	used, quarter := m[unix.SK_MEMINFO_WMEM_ALLOC], m[unix.SK_MEMINFO_SNDBUF]/4
 	s.unresolved.sweep(now)
@@ -72,6 +80,33 @@ func (s *Socket) admit(ds []batch.Datagram) []batch.Datagram {
 		s.unresolved.hops[hop], s.unresolved.until = w, now.Add(resolveTime)
 	}
 	return ds
+}
+
+func (s *Socket) growBuffer() {
+	if u := &s.unresolved; u.usual == 0 {
+		u.usual = s.usage()[unix.SK_MEMINFO_SNDBUF]
+		u.roomy = s.setSendBuffer(max(u.usual, roomyBuffer))
+	}
+}
+
+func (s *Socket) shrinkBuffer() {
+	u := &s.unresolved
+	if s.usage()[unix.SK_MEMINFO_SNDBUF] == u.roomy { // or the program has set its own
+		s.setSendBuffer(u.usual)
+	}
+	u.usual = 0
+}
+
+// setSendBuffer returns the size that the socket has got. Without CAP_NET_ADMIN the host's limit applies.
+func (s *Socket) setSendBuffer(size uint32) uint32 {
+	_ = s.Control(func(fd int) error {
+		half := int(size / 2) // the kernel doubles it
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, half) == nil {
+			return nil
+		}
+		return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, half)
+	})
+	return s.usage()[unix.SK_MEMINFO_SNDBUF]
 }
 
 // Seeks reports whether a datagram has lately made the kernel look for hop. It is for

@@ -89,8 +89,15 @@ func (s *Socket) leavePoller() (old *epoll.File, err error) {
 	return old, nil
 }
 
-// SetQuiet undoes SetBusy, but for the merging.
+// SetQuiet undoes SetBusy. The merging goes on if datagrams are waiting, as they may be
+// merged. Nobody may read meanwhile.
 func (s *Socket) SetQuiet() {
+	_ = s.change(func(fd int) error {
+		if s.merging.Load() && !s.Raw() {
+			s.merging.Store(!stopIfEmpty(fd, false))
+		}
+		return nil
+	})
 	s.busy.Store(false)
 	s.batched.Store(false)
 }

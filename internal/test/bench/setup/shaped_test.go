@@ -33,7 +33,7 @@ func waitForLink(b *testing.B, k kind, writers int) time.Duration {
 	const rate = 10e6 / 8
 	p := nettest.Pair(b, testenv.Options{})
 	attrs := netlink.QdiscAttrs{LinkIndex: p.A.Index, Parent: netlink.HANDLE_ROOT}
-	nettest.Check(b, p.A.Host.Netlink().QdiscAdd(&netlink.Tbf{QdiscAttrs: attrs, Rate: rate, Buffer: netlink.Xmittime(rate, 3000), Limit: 1 << 24}))
+	nettest.Check(b, p.A.Host.Netlink().QdiscAdd(&netlink.Tbf{QdiscAttrs: attrs, Rate: rate, Buffer: netlink.Xmittime(rate, 3000), Limit: 1000 * 1242}))
 	addr := nettest.IPv4.Addr(p.B, port)
 	nettest.ListenUDP(b, p.B.Host, addr)
 	c := k.dialIn(b, p.A.Host, addr)
