@@ -138,8 +138,11 @@ func (d *device) follow(f *filter) error {
 	if err != nil {
 		return err
 	}
-	if err := d.setSources(f, d.fitted(f, verdicts)); err != nil {
-		return err
+	// Each attach is an event for all the other interfaces, and changes nothing of theirs.
+	if verdicts = d.fitted(f, verdicts); verdicts != f.verdicts.Load() || own != f.own {
+		if err := d.setSources(f, verdicts); err != nil {
+			return err
+		}
 	}
 	if own != f.own {
 		f.locals = slices.AppendSeq(unicastAddresses(own, f.link.Index), maps.Keys(f.prefixed.addrs))

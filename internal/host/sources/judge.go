@@ -3,6 +3,7 @@ package sources
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -34,13 +35,18 @@ type Judge struct {
 	host  *host.Host
 	link  int
 	table *mainTable // nil unless rp_filter needs it
+
+	// The last verdicts, and what they were made from.
+	last    *Verdicts
+	reverse map[netip.Prefix]bool
+	refused []netip.Prefix
 }
 
 // NewJudge reads nothing yet.
 func NewJudge(h *host.Host, link int) *Judge { return &Judge{host: h, link: link} }
 
 // Verdicts takes a snapshot, and the host's Version from just before it was taken. It
-// waits for the kernel.
+// waits for the kernel. While they stay the same, so does the pointer.
 //
 // A routing table that takes long to list is listed
 // again only after Expire. Until then, the sources whose routes have changed are
@@ -73,7 +79,12 @@ func (j *Judge) Verdicts(s *host.Snapshot, version uint64) (*Verdicts, error) {
 	if v.why6 != "" {
 		refused = append(refused, all6)
 	}
+	if j.last != nil && j.last.why4 == v.why4 && j.last.why6 == v.why6 && slices.Equal(refused, j.refused) && maps.Equal(reverse, j.reverse) {
+		return j.last, nil
+	}
 	v.Prefixes = without(reverse, refused)
+	j.last = v
+	j.reverse, j.refused = reverse, refused
 	return v, nil
 }
 
