@@ -25,7 +25,7 @@ func TestSignalledFramedCatIsNoEndOfStream(t *testing.T) {
 			fmt.Fprint(input, "half")
 			listener.awaits("half")
 			nettest.Check(t, dialer.Process.Signal(signal))
-			dialer.exits(exit.Interrupted)
+			dialer.exits(exit.Interrupted).said("interrupted: printed 0 of the 0 datagrams")
 			listener.exits(exit.Failure).said("connection reset")
 		})
 	}
