@@ -150,6 +150,9 @@ func (k *keeper) judge(a *admission) {
 func (k *keeper) setOpen(a *admission, open [2]bool) {
 	was := a.open
 	a.open = open
+	if was[inward] && !open[inward] { // first, as a reply that the socket sends makes a new entry
+		k.cfg.AdmitInbound(a.flow, 0)
+	}
 	if open[outward] != was[outward] {
 		k.cfg.Sending.Lock()
 		if open[outward] {
@@ -160,11 +163,8 @@ func (k *keeper) setOpen(a *admission, open [2]bool) {
 		}
 		k.cfg.Sending.Unlock()
 	}
-	switch {
-	case open[inward] && !was[inward]:
+	if open[inward] && !was[inward] {
 		k.cfg.AdmitInbound(a.flow, lifetime)
-	case was[inward] && !open[inward]:
-		k.cfg.AdmitInbound(a.flow, 0)
 	}
 }
 

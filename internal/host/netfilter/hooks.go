@@ -5,7 +5,9 @@ package netfilter
 import (
 	"errors"
 	"os"
+	"slices"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 )
 
@@ -14,6 +16,9 @@ import (
 type hookLinks struct {
 	newest link.ID // IDs only grow, so no link is examined twice
 	hooks  map[link.ID]uint32
+
+	newestProgram ebpf.ProgramID
+	programs      []ebpf.ProgramID // those for netfilter
 }
 
 // read returns the hook of each link.
@@ -28,6 +33,10 @@ func (h *hookLinks) read() map[link.ID]uint32 {
 			delete(h.hooks, id)
 		}
 	}
+	// A link lives on while it is examined, even if its owner has ended and is restarting.
+	if !h.anyProgram() {
+		return h.hooks
+	}
 	links := link.Iterator{ID: h.newest}
 	defer links.Close()
 	for links.Next() {
@@ -37,4 +46,21 @@ func (h *hookLinks) read() map[link.ID]uint32 {
 		}
 	}
 	return h.hooks
+}
+
+// anyProgram reports whether a program for netfilter is loaded.
+func (h *hookLinks) anyProgram() bool {
+	for id, err := ebpf.ProgramGetNextID(h.newestProgram); err == nil; id, err = ebpf.ProgramGetNextID(id) {
+		h.newestProgram = id
+		h.programs = append(h.programs, id)
+	}
+	h.programs = slices.DeleteFunc(h.programs, func(id ebpf.ProgramID) bool {
+		p, err := ebpf.NewProgramFromID(id)
+		if err != nil {
+			return errors.Is(err, os.ErrNotExist)
+		}
+		defer p.Close()
+		return p.Type() != ebpf.Netfilter
+	})
+	return len(h.programs) > 0
 }

@@ -55,7 +55,9 @@ func TestDeletingItsEntryStopsAFlow(t *testing.T) {
 		w.echo(endpoint(dgram.Config{}), "A:7001")
 		a := w.asker("B:9000", "A:7001")
 		a.reachesTheRings()
-		w.run(w.a, `nft 'flush chain inet t input; add rule inet t input ct state established accept'`)
+		// A reply that is under way at the flush must not make a new entry, as a socket's would too.
+		w.run(w.a, `nft 'flush chain inet t input; add rule inet t input ct state established accept'
+			chain filter output 0 accept 'udp sport 7001 ct state new drop'`)
 		a.reachesTheRings()
 		check(w.t, w.a.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
 		a.getsBlocked()
