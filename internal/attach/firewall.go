@@ -152,14 +152,15 @@ func (s *supervisor) openFirewall(sh *shift) (*netfilter.Watcher, error) {
 	}
 	s.followFirewall(sh)
 	if s.opts.Obey {
-		go s.watchFirewall(sh)
+		go s.watchFirewall(sh, watcher)
 	}
 	return watcher, nil
 }
 
 // watchFirewall is a goroutine of its own, as the supervisor's can be held up for
 // seconds, by attaching to another interface for one.
-func (s *supervisor) watchFirewall(sh *shift) {
+func (s *supervisor) watchFirewall(sh *shift, watcher *netfilter.Watcher) {
+	defer watcher.Hurry()()
 	for {
 		changed := sh.host.Changed.Next()
 		s.followFirewall(sh)

@@ -50,8 +50,9 @@ func (w *backOff) pause() {
 	eager := !full && p.nap == 0 && now()-w.since <= eagerWait
 	q.Unlock()
 	switch {
-	case w.napping && full:
-		if !w.s.socket.AwaitRoom(longestNap) {
+	case w.napping && full && nap < longestNap: // on a slow link a timer is cheaper than a blocked thread
+		start := now()
+		if !w.s.socket.AwaitRoom(longestNap) && now()-start < shortestNap {
 			time.Sleep(shortestNap) // an ICMP error ends that wait at once
 		}
 	case w.napping:

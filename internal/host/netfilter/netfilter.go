@@ -58,6 +58,9 @@ type Watcher struct {
 	// waits for the RTNL lock.
 	wakeRuleset, wakeTC chan struct{}
 
+	hurried    atomic.Int32 // counts the calls of Hurry that are in force
+	wakeGlance chan struct{}
+
 	legacy    legacyTables
 	programs  programs
 	conntrack tracker
@@ -103,7 +106,7 @@ func find(h *host.Host) (w *Watcher, first bool) {
 	}
 	w = &Watcher{
 		host: h, refs: 1, loaded: make(chan struct{}), stop: make(chan struct{}),
-		wakeRuleset: make(chan struct{}, 1), wakeTC: make(chan struct{}, 1),
+		wakeRuleset: make(chan struct{}, 1), wakeTC: make(chan struct{}, 1), wakeGlance: make(chan struct{}, 1),
 		links: map[*host.Life]*linkShaping{},
 	}
 	w.conntrack.host = h
@@ -128,7 +131,7 @@ func (w *Watcher) State() State { return *w.state.Load() }
 func (w *Watcher) run() {
 	var others sync.WaitGroup
 	others.Go(func() { w.repeat(pollInterval, w.wakeTC, w.readLinks) })
-	others.Go(func() { w.repeat(glanceInterval, nil, w.glance) })
+	others.Go(w.keepGlancing)
 	w.repeat(pollInterval, w.wakeRuleset, w.readRuleset)
 	w.unsubscribe()
 	w.conntrack.close()
@@ -136,6 +139,30 @@ func (w *Watcher) run() {
 	w.legacy.close()
 	w.programs.close()
 	w.host.Close()
+}
+
+// Hurry has changes without an event seen within glanceInterval, until relax. That keeps
+// an idle process waking, so it is for a user that obeys them.
+func (w *Watcher) Hurry() (relax func()) {
+	w.hurried.Add(1)
+	wake(w.wakeGlance)
+	return func() { w.hurried.Add(-1) }
+}
+
+func (w *Watcher) keepGlancing() {
+	for {
+		var due <-chan time.Time // readRuleset glances too
+		if w.hurried.Load() > 0 {
+			due = time.After(glanceInterval)
+		}
+		select {
+		case <-w.stop:
+			return
+		case <-w.wakeGlance:
+		case <-due:
+		}
+		w.glance()
+	}
 }
 
 // repeat calls read when woken and at every interval, until the last Close.

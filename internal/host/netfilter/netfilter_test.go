@@ -37,6 +37,7 @@ func watch(t *testing.T, in *testenv.Host) *Watcher {
 	t.Cleanup(h.Close)
 	w, err := Open(h)
 	nettest.Check(t, err)
+	t.Cleanup(w.Hurry())
 	t.Cleanup(w.Close)
 	return w
 }
