@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"embed"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -63,9 +64,14 @@ func layoutOf(t *testing.T, typ btf.Type) string {
 	return "{" + strings.Join(fields, " ") + "}"
 }
 
+// The test binary also runs alone, in a VM.
+//
+//go:embed testdata/layout*.json
+var recordings embed.FS
+
 func readStored(t *testing.T, version uint32) (f storedFolder) {
 	t.Helper()
-	data, err := os.ReadFile(fmt.Sprintf("testdata/layout%d.json", version))
+	data, err := recordings.ReadFile(fmt.Sprintf("testdata/layout%d.json", version))
 	nettest.Check(t, err)
 	nettest.Check(t, json.Unmarshal(data, &f))
 	return f
