@@ -80,6 +80,10 @@ func build(frame, header, payload []byte) { copy(frame[copy(frame, header):], pa
 
 func BenchmarkCostSend(b *testing.B) {
 	e, _ := onMemory(b)
+	timeSends(b, e)
+}
+
+func timeSends(b *testing.B, e *dgram.Endpoint) {
 	payload := make([]byte, payloadSize)
 	b.ResetTimer()
 	for range b.N {

@@ -107,15 +107,7 @@ func (s *server) echo(b *testing.B, n int) {
 func BenchmarkCostSendDeadline(b *testing.B) {
 	e, _ := onMemory(b)
 	nettest.Check(b, e.SetWriteDeadline(time.Now().Add(time.Hour)))
-	payload := make([]byte, payloadSize)
-	b.ResetTimer()
-	for range b.N {
-		if _, err := e.Send(payload, dgram.More); err != nil {
-			b.Fatal(err)
-		}
-	}
-	b.StopTimer()
-	sentOnRing(b, e, b.N)
+	timeSends(b, e)
 }
 
 func BenchmarkCostSendTo(b *testing.B) {

@@ -4,7 +4,7 @@ import "time"
 
 // Nothing signals that a TX ring has room again, as its socket must not be polled. So a
 // blocked sender tries without pause for a while, and then takes naps. On a slow link
-// those grow, and it no longer tries without them. A full socket can be polled.
+// those grow, and it naps from the start. A full socket can be polled.
 const (
 	eagerWait               = 200 * time.Microsecond
 	shortestNap, longestNap = 500 * time.Microsecond, 4 * time.Millisecond

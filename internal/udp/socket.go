@@ -237,9 +237,6 @@ func (s *Socket) usage() [unix.SK_MEMINFO_VARS]uint32 {
 	return info
 }
 
-// Backlog is the memory that the unread datagrams take.
-func (s *Socket) Backlog() int { return int(s.usage()[unix.SK_MEMINFO_RMEM_ALLOC]) }
-
 // dropCount widens the kernel's count, which has 32 bits.
 type dropCount struct {
 	total uint64

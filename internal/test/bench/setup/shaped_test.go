@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/testenv"
@@ -47,16 +46,10 @@ func waitForLink(b *testing.B, k kind, writers int) time.Duration {
 		})
 	}
 	time.Sleep(200 * time.Millisecond)
-	before := processTime(b)
+	before := cpuTime(b)
 	time.Sleep(time.Second)
-	spent := processTime(b) - before
+	spent := cpuTime(b) - before
 	nettest.Check(b, c.Close())
 	all.Wait()
 	return spent
-}
-
-func processTime(b *testing.B) time.Duration {
-	var t unix.Timespec
-	nettest.Check(b, unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t))
-	return time.Duration(t.Nano())
 }
