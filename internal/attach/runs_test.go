@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/cmsg"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -318,5 +319,34 @@ func TestRunsAreToOnePeer(t *testing.T) {
 	}
 	if got := byKernel(slices.Concat(equal(10, 0), equal(10, 1), equal(2, 0))...); got != 20 {
 		t.Errorf("the socket took %d of two runs of 10", got)
+	}
+}
+
+// A poll loop in a thread is slower than a GSO sender, so veth's queue of 256 fills up.
+func TestRunsAreNotCutOnTheLinkWithoutAWord(t *testing.T) {
+	for name, config := range map[string]dgram.Config{"with a ring": {}, "kernel path": {Path: dgram.PathKernel}} {
+		t.Run(name, func(t *testing.T) {
+			f := openFlow(t, nettest.IPv4, config)
+			nettest.Check(t, f.SetWriteBuffer(4<<20))
+			dgramtest.Listen(t, f.pair.B.Host, dgram.Config{Path: dgram.PathXDP}, nettest.IPv4.Addr(f.pair.B, 10)) // for its poll loop
+			nettest.Shell(t, f.pair.B.Host, "unshare -m sh -c 'mount -t sysfs none /sys && echo 1 >/sys/class/net/"+f.pair.B.Name+"/threaded'")
+			f.send(0, 64)
+			f.arrived() // so the next hop is known
+			run, got := slices.Repeat([][]byte{make([]byte, 64)}, 1024), uint64(1)
+			for range 5 {
+				_, _, err := f.SendBatch(run, 0)
+				nettest.Check(t, err)
+				nettest.Until(t, "every outcome", func() bool {
+					s := f.Stats()
+					return s.Transmitted+s.Failed+s.Unconfirmed == s.Accepted
+				})
+				for ; got < f.Stats().Transmitted; got++ {
+					nettest.Read(t, f.peer)
+				}
+			}
+			if s := f.Stats(); s.Unconfirmed != 0 || s.KernelSent < batch.MaxRun {
+				t.Errorf("%+v", s)
+			}
+		})
 	}
 }

@@ -29,6 +29,15 @@ type user struct {
 
 func (u *user) Zone(addr netip.Addr, index int) netip.Addr { return u.s.Zone(addr, index) }
 
+func (u *user) Veth(index int) bool {
+	h := u.s.OpenHost()
+	if h == nil {
+		return false
+	}
+	link, err := h.Link(index)
+	return err == nil && link.Kind == "veth"
+}
+
 func (u *user) ICMP(e udp.ICMPError) {
 	if h := u.s.OpenHost(); h != nil && e.Errno == syscall.EMSGSIZE {
 		h.NewPathMTU(e.Peer.Addr())

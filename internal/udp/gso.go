@@ -30,20 +30,57 @@ func (s *sender) refuseGSO(link, size int, errno unix.Errno) {
 	s.refusals[link] = gsoRefusal{size, time.Now()}
 }
 
-// TakesGSO is false for a while after the kernel has refused segments of this size
-// for the interface with this index. It is for the user of Send.
+// TakesGSO reports whether segments of this size may go as one send to the interface
+// with this index. It is for the user of Send.
 func (s *Socket) TakesGSO(link, size int) bool {
-	if len(s.out.refusals) == 0 {
-		return true
+	return !s.out.refusesGSO(link, size) && !s.crowds(link, size)
+}
+
+func (s *sender) refusesGSO(link, size int) bool {
+	if len(s.refusals) == 0 {
+		return false
 	}
-	r, refused := s.out.refusals[link]
+	r, refused := s.refusals[link]
 	if refused && time.Since(r.at) > refusalTime {
-		delete(s.out.refusals, link)
-		return true
+		delete(s.refusals, link)
+		return false
 	}
-	return !refused || size < r.size
+	return refused && size >= r.size
+}
+
+// A veth with a poll loop queues 256 frames. It drops the further segments of a GSO send
+// without a word, whereas a single datagram gets ENOBUFS. So a GSO send needs room there.
+const (
+	// crowd is how many of the socket's datagrams may wait before the longest run.
+	crowd = 96
+	// frameCost is less than the kernel charges a socket for a frame, beside its data.
+	frameCost = 512
+)
+
+// crowds reports whether the host may hold too many of the socket's datagrams for a run.
+func (s *Socket) crowds(link, size int) bool {
+	o := &s.out
+	if o.mayWait <= crowd {
+		return false
+	}
+	if o.link != link {
+		o.link, o.veth = link, s.user.Veth(link)
+	}
+	if !o.veth {
+		return false
+	}
+	o.mayWait = s.held() / (size + frameCost)
+	return o.mayWait > crowd
+}
+
+// sent counts datagrams that the kernel has taken.
+func (s *Socket) sent(n int) {
+	s.out.mayWait = min(s.out.mayWait+n, crowd+1)
+	s.out.tally.add(s, n)
 }
 
 // Holding reports whether the host still has a datagram that was sent: in a qdisc, in
 // the device, or waiting for a next hop. It is for the user of Send.
-func (s *Socket) Holding() bool { return s.usage()[unix.SK_MEMINFO_WMEM_ALLOC] > 0 }
+func (s *Socket) Holding() bool { return s.held() > 0 }
+
+func (s *Socket) held() (bytes int) { return int(s.usage()[unix.SK_MEMINFO_WMEM_ALLOC]) }

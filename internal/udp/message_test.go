@@ -15,6 +15,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 type idleUser struct{ User }
 
 func (idleUser) Zone(addr netip.Addr, _ int) netip.Addr { return addr }
+func (idleUser) Veth(int) bool                          { return false }
 func (idleUser) Traffic(int)                            {}
 
 // loopback returns a dual-stack wildcard socket, and a datagram from it to itself

@@ -33,6 +33,9 @@ type sender struct {
 	unlabelled bool
 	refusals   gsoRefusals
 	tally      tally
+	// mayWait bounds the datagrams that the host still holds, and veth is about link.
+	mayWait, link int
+	veth          bool
 }
 
 // scratch is the memory of one sendmmsg.
@@ -78,7 +81,7 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 			if refusal != 0 {
 				s.out.refuseGSO(ds[0].Interface, len(ds[0].Data), refusal)
 			}
-			s.out.tally.add(s, first+done-1)
+			s.sent(first + done - 1)
 			return first + done - 1, 0, nil
 		case errno == unix.EAGAIN:
 			return 0, 0, nil
@@ -200,7 +203,7 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 	clear(iovs) // they point into the caller's memory
 	switch {
 	case errno == 0:
-		s.out.tally.add(s, len(ps))
+		s.sent(len(ps))
 		return len(ps), nil
 	case IsICMP(errno):
 		s.readErrors() // the failure may have been all that told of them

@@ -8,6 +8,8 @@ import (
 type User interface {
 	// Zone gives a link-local address the zone of an interface index.
 	Zone(addr netip.Addr, index int) netip.Addr
+	// Veth reports whether the interface with this index is one.
+	Veth(index int) bool
 	// ICMP takes what the network said about a datagram.
 	ICMP(ICMPError)
 	// Interrupted reports whether such an error is to end the next read or write, and
