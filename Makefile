@@ -48,10 +48,11 @@ bench-build:
 	@$(NEED) nft:nftables
 	go build -o bin/xdpfab-bench ./internal/test/bench
 	go test -c -o bin/cost.test $(COST_PACKAGE)
+	go test -c -o bin/setup.test ./internal/test/bench/setup
 	$(if $(BASE),bash internal/test/bench/build-base '$(BASE)' bin/base)
 
 bench: bench-build
-	$(SUDO) bin/xdpfab-bench -cost bin/cost.test $(if $(BASE),-base bin/base,-out docs) $(ARGS)
+	$(SUDO) bin/xdpfab-bench -out docs $(if $(BASE),-base bin/base) $(ARGS)
 
 bench-setup:
 	go test $(AS_ROOT) -run '^$$' -bench . -count 5 -timeout 30m $(ARGS) ./internal/test/bench/setup

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"encoding/xml"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,8 +12,6 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/tool/perf"
-	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -25,91 +24,99 @@ func TestMain(m *testing.M) {
 }
 
 func TestJudge(t *testing.T) {
-	const native = "AF_XDP native, copy"
-	a, b := rate("auto", mixed), rate("udp", mixed)
+	a, b := mixedStream, mixedStream.on("mmsg")
 	for name, c := range map[string]struct {
-		target target
-		flaw   perf.Result // of a
-		median float64
-		want   string
+		row     row
+		against rival
+		flaw    sample // in two of a's three rounds
+		want    string
 	}{
-		"met":            {atLeast(3, a, b), perf.Result{}, 3, holds},
-		"missed":         {atLeast(3.1, a, b), perf.Result{}, 3, missed},
-		"below":          {atMost(3, a, b), perf.Result{}, 3, holds},
-		"above":          {atMost(2.9, a, b), perf.Result{}, 3, missed},
-		"of a sum":       {atMost(1.5, a, b).plus(b), perf.Result{}, 1.5, holds},
-		"only shown":     {shown(a, b), perf.Result{}, 3, ""},
-		"within noise":   {noSlower(a, usual), perf.Result{}, 0.8, level},
-		"slower":         {noSlower(b, usual), perf.Result{}, 0.5, behind},
-		"no result":      {atLeast(1, a, idle), perf.Result{}, 0, failed},
-		"with loss":      {atLeast(1, a, b), perf.Result{Loss: perf.MaxLoss}, 3, missed},
-		"reordered":      {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{Reordered: 1}}, 3, missed},
-		"fallen back":    {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{}, Mode: "kernel path"}, 3, missed},
-		"fell back once": {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{}, Mode: addMode(addMode(native, "kernel path"), native)}, 3, missed},
-		"past the rings": {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{}, Mode: native + " to " + native + ", mostly through its socket"}, 3, missed},
-		"on the rings":   {atLeast(1, a, b), perf.Result{Throughput: &perf.Throughput{}, Mode: native}, 3, holds},
+		"met":            {against: rival{b, 3}, want: holds},
+		"missed":         {against: rival{b, 3.1}, want: missed},
+		"below":          {row: row{cpu: true}, against: rival{b, 3}, want: holds},
+		"above":          {row: row{cpu: true}, against: rival{b, 2.9}, want: missed},
+		"without a cell": {against: rival{target: 4}, want: holds},
+		"only shown":     {against: rival{b, 0}},
+		"no result":      {against: rival{polled, 1}, want: failed},
+		"little loss":    {row{maxLoss: littleLoss}, rival{b, 1}, sample{Loss: noLoss}, holds},
+		"much loss":      {row{maxLoss: littleLoss}, rival{b, 1}, sample{Loss: littleLoss}, missed},
+		"reordered":      {against: rival{b, 1}, flaw: sample{Reordered: 1}, want: missed},
+		"doubled":        {against: rival{b, 1}, flaw: sample{Duplicates: 1}, want: missed},
 	} {
-		// Round by round the ratios of a to b are 3, 2 and 4. That of the medians is 2.
-		c.flaw.Rounds = []float64{3, 4, 40}
-		f := figures{
-			a: c.flaw, b: {Rounds: []float64{1, 2, 10}},
-			a.onBase(): {Rounds: []float64{2, 5, 80}}, b.onBase(): {Rounds: []float64{2, 4, 20}},
+		of := func(s sample, value float64) sample {
+			s.Value, s.CPU = value, value
+			return s
 		}
-		if v := c.target.judge("", f); v.Median != c.median || v.Verdict != c.want {
+		// Round by round the ratios of a to b are 3, 2 and 4. That of the medians is 2.
+		f := figures{
+			a: {of(c.flaw, 3), of(c.flaw, 4), of(sample{}, 40)},
+			b: {of(sample{}, 1), of(sample{}, 2), of(sample{}, 10)},
+		}
+		c.row.subject = a
+		if v := c.row.judge(f, c.against); v.word != c.want {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
 }
 
-// The whole matrix runs, briefly. A script takes the place of today's Go
-// benchmarks, and fails one of them.
+func TestOnlyTheReleaseHasTargets(t *testing.T) {
+	r := mixedRows()[0]
+	if got := r.withBase(release).rivals[0]; !got.base || got.target != 2 {
+		t.Errorf("against the release: %+v", got)
+	}
+	if got := r.withBase("0000000").rivals[0]; !got.base || got.target != 0 {
+		t.Errorf("against another commit: %+v", got)
+	}
+}
+
+// The whole matrix runs, briefly. This binary stands in for the base's tool, behind a
+// script that notes each start. Other scripts take the place of the Go benchmarks, and one fails.
 func TestRunPublishes(t *testing.T) {
 	dir := t.TempDir()
-	base, script := filepath.Join(dir, "performance"), filepath.Join(dir, "cost")
+	write := func(name, text string) { nettest.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o700)) }
+	read := func(name string) string {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		nettest.Check(t, err)
+		return string(data)
+	}
 	page, err := os.ReadFile("../../../docs/performance.md")
 	nettest.Check(t, err)
-	nettest.Check(t, os.WriteFile(base+".md", page, 0o600))
-	nettest.Check(t, os.WriteFile(script, []byte(`#!/bin/sh
-case $2 in *Copy$) ns=10 ;; *Recv$) ns=21.5 ;; *Recv6$) exit 1 ;; *) ns=25.0 ;; esac
-printf 'BenchmarkCost-2 \t 100 \t %s ns/op\n' $ns
-`), 0o700))
-	if err := run(t.Context(), options{rounds: 1, duration: 30 * time.Millisecond, cost: script, out: dir}); err == nil {
+	self, err := os.Executable()
+	nettest.Check(t, err)
+	write("performance.md", string(page))
+	write("commit", release+"0000\n")
+	write("xdpfab", fmt.Sprintf("#!/bin/sh\necho \"$@\" >>%q/starts; exec %q \"$@\"\n", dir, self))
+	write("cost.test", "#!/bin/sh\ncase $2 in *Post$) echo 'B 1 35.0 ns/op' ;; *) echo 'B 1 50 ns/op' ;; esac\n")
+	write("setup.test", "#!/bin/sh\nexit 1\n")
+	if err := run(t.Context(), options{rounds: 1, duration: 20 * time.Millisecond, tests: dir, base: dir, out: dir}); err == nil {
 		t.Error("a cell failed, and the run did not")
 	}
 
-	read := func(ext string) []byte {
-		data, err := os.ReadFile(base + ext)
-		nettest.Check(t, err)
-		return data
-	}
 	var rep report
-	nettest.Check(t, json.Unmarshal(read(".json"), &rep))
-	if want := len(cells(rows)) - 1; len(rep.Results) != want || len(rep.Failures) != attempts {
-		t.Errorf("%d results, want %d; the failures are %q", len(rep.Results), want, rep.Failures)
+	nettest.Check(t, json.Unmarshal([]byte(read("performance.json")), &rep))
+	chosen, err := choose("", release)
+	nettest.Check(t, err)
+	if want := len(cells(chosen)); len(rep.Samples) != want || len(rep.Failures) != attempts {
+		t.Errorf("%d cells, want %d; the failures are %q", len(rep.Samples), want, rep.Failures)
 	}
-	for _, r := range rep.Results {
-		if r.Rounds[0] <= 0 || r.Received == 0 && r.Test != cost && r.Test != agent.Idle {
-			t.Errorf("%s measured nothing: %+v", r.Name, r)
+	for name, samples := range rep.Samples {
+		if name != "BenchmarkPoller" && (len(samples) != 1 || samples[0].Loss == 1) {
+			t.Errorf("%s measured nothing: %+v", name, samples)
 		}
 	}
-	if line := "| time: Send ÷ Copy | 2.50 | 2.50–2.50 |\n"; !strings.Contains(string(read(".md")), line) {
-		t.Errorf("the page lacks %q", line)
-	}
-	printed := verdictRows(rep.Targets)
-	for _, want := range [][]string{
-		{"time: SendTo ÷ Send", "≤ 1.5", "1.00", "1.00–1.00", holds},
-		{"time: Recv ÷ Copy", "≤ 2", "2.15", "2.15–2.15", missed},
-		{"time: Recv6 ÷ Recv", "≤ 1.2", "-", "-", failed},
-	} {
-		if !slices.ContainsFunc(printed, func(row []string) bool { return slices.Equal(row[1:6], want) }) {
-			t.Errorf("the targets lack %q: %q", want, printed)
+	for _, text := range []string{"| 35.0 ns |  | **0.70× CostEcho (target 0.65)** |\n", "× base", "Base is " + release + "."} {
+		if !strings.Contains(read("performance.md"), text) {
+			t.Errorf("the page lacks %q", text)
 		}
+	}
+	if !strings.HasPrefix(read("starts"), "perf --agent\nperf --agent\n") {
+		t.Errorf("the base's tool was started with %q", read("starts"))
 	}
 	var svg struct {
 		Texts []string `xml:"text"`
 	}
-	nettest.Check(t, xml.Unmarshal(read(".svg"), &svg))
-	if !slices.Contains(svg.Texts, "10000 peers") || strings.Contains(string(read(".svg")), "NaN") {
+	nettest.Check(t, xml.Unmarshal([]byte(read("performance.svg")), &svg))
+	if !slices.Contains(svg.Texts, "xdpfab, Coalesce") || strings.Contains(read("performance.svg"), "NaN") {
 		t.Errorf("the chart is incomplete: %q", svg.Texts)
 	}
 }

@@ -1,29 +1,19 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
-	"net/netip"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
 )
 
-// The links, as a lab names them.
-const (
-	plain     = "default"
-	tuned     = "tuned"
-	segmented = "segmented"
-)
-
-// cost is the test of a cell that is a Go benchmark, which its transport names.
-const cost agent.Test = "cost"
+// goBenchmark is the test of a cell that is a Go benchmark.
+const goBenchmark agent.Test = "benchmark"
 
 // setting is what a cell's two hosts are like. Cells with the same one share a lab.
 type setting struct {
-	link      string
-	ipv6      bool
 	firewall  bool // both hosts have a stateful ruleset that drops by default
 	base      bool // the listener is the base commit's tool
 	baseDials bool // and so is the other end
@@ -32,132 +22,136 @@ type setting struct {
 // cell is one thing that is measured.
 type cell struct {
 	setting
-	test                agent.Test
-	transport, receiver string
-	size                transport.Size
-	peers               int
-	load                int  // a pace, in percent of topLoad's rate
-	churn               bool // the listener's routes change
-	multicast           bool
+	test      agent.Test
+	transport string // or the name of a Go benchmark
+	calls     transport.Calls
+	coalesce  bool
+	size      transport.Size
+	windowed  bool // a stream's sender is held back to what the receiver has room for
+
+	// A server has peers, and the requests that they keep in flight.
+	peers, inFlight int
+	pace            float64 // requests a second; 0 is unpaced
+
+	// A Go benchmark has a test binary, and the unit of its figure.
+	binary, unit string
 }
 
-func bytesOf(n int) transport.Size { return transport.Size{Min: n, Max: n} }
+func between(smallest, largest int) transport.Size {
+	return transport.Size{Min: smallest, Max: largest}
+}
+func bytesOf(n int) transport.Size { return between(n, n) }
 
-func rate(name string, size transport.Size) cell {
-	return cell{setting: setting{link: plain}, test: agent.Rate, transport: name, size: size}
+func stream(name string, size transport.Size) cell {
+	return cell{test: agent.Rate, transport: name, size: size}
 }
 
-func roundTrip(name string) cell {
-	return cell{setting: setting{link: plain}, test: agent.Latency, transport: name, size: small}
+func roundTrip(name string) cell { return cell{test: agent.Latency, transport: name, size: small} }
+
+func server(name string, size transport.Size, peers int) cell {
+	const keepsBothBusy = 1024
+	return cell{test: agent.Peers, transport: name, size: size, peers: peers, inFlight: keepsBothBusy}
 }
 
-func server(name string, peers int) cell {
-	return cell{setting: setting{link: plain}, test: agent.Peers, transport: name, size: small, peers: peers}
+func benchmark(binary, name, unit string) cell {
+	return cell{test: goBenchmark, transport: name, binary: binary, unit: unit}
 }
 
-func benchmark(name string) cell { return cell{test: cost, transport: name} }
-
-func (c cell) on(link string) cell     { c.link = link; return c }
-func (c cell) to(receiver string) cell { c.receiver = receiver; return c }
-func (c cell) at(load int) cell        { c.load = load; return c }
-func (c cell) overIPv6() cell          { c.ipv6 = true; return c }
-func (c cell) firewalled() cell        { c.firewall = true; return c }
-func (c cell) churned() cell           { c.churn = true; return c }
-func (c cell) toGroup() cell           { c.multicast = true; return c }
-
-// onBase is c as the base commit runs it. A server keeps today's clients, so that
-// both servers meet the same load.
-func (c cell) onBase() cell {
-	c.base = true
-	c.baseDials = c.test != agent.Peers
+// on is the same work on another transport.
+func (c cell) on(name string) cell {
+	c.transport = name
+	c.coalesce = false
 	return c
 }
 
-// needsRings reports whether c is about the rings, although its transport may choose
-// the socket. That is the better choice for runs of one size, which go as GSO, and
-// for flows that end before a firewall has let them through.
-func (c cell) needsRings() bool {
-	return c.transport == "auto" && (c.size.Mixed() || c.test == agent.Peers && !c.firewall)
+func (c cell) by(calls transport.Calls) cell {
+	c.calls = calls
+	return c
 }
 
-// long reports whether c has long runs, in few of the rounds. An idle endpoint's
-// rare work would fall between short runs, and a million peers need the time.
-func (c cell) long() bool { return c.test == agent.Idle || c.ipv6 }
+func (c cell) withWindow() cell {
+	c.windowed = true
+	return c
+}
+
+func (c cell) firewalled() cell {
+	c.firewall = true
+	return c
+}
+
+// onBase is c as the base commit runs it, if its tool can. A server keeps today's
+// clients, so that both servers meet the same load.
+func (c cell) onBase() (cell, bool) {
+	c.base = true
+	c.baseDials = c.test != agent.Peers
+	return c, c.calls == "" && c.test != goBenchmark
+}
 
 const (
-	longEvery, longStretch = 5, 25
-	// pacedStretch makes up for the few datagrams of a paced run.
-	pacedStretch = 2
-	// admission is the time that a flow gets to pass the firewall before it is measured.
-	// It is a default endpoint's warm-up, so a socket meets as full a conntrack table.
-	admission = 300 * time.Millisecond
+	// settle outlasts the 200 ms in which a default endpoint finds its path.
+	settle = 300 * time.Millisecond
+	// quicBurst is how many packets quic-go hands to the socket at once.
+	quicBurst = 16
+	// requestBatch is the most requests that a server's clients send at once.
+	requestBatch = 64
 )
 
-// group is from the block for documentation (RFC 6676).
-var group = netip.MustParseAddr("233.252.0.1")
-
-func (c cell) job(d time.Duration) (agent.Job, error) {
+// plan returns a run of c that is measured for d.
+func (c cell) plan(site perf.Site, d time.Duration) (perf.Plan, error) {
 	t, err := transport.Lookup(c.transport)
 	if err != nil {
-		return agent.Job{}, err
+		return perf.Plan{}, err
 	}
 	j := agent.Job{
-		Test: c.test, Transport: c.transport, Receiver: c.receiver, Size: c.size.Max,
-		Batch: t.BestBatch(c.size), Flows: 1, Duration: d, Peers: c.peers,
+		Test: c.test, Transport: c.transport, Calls: c.calls, Coalesce: c.coalesce, Size: c.size.Max,
+		Batch: t.BestBatch(c.size), Flows: 1, Duration: d, Peers: c.peers, Window: c.inFlight, Rate: c.pace,
+		Windowless: c.test == agent.Rate && !c.windowed,
 	}
 	if c.size.Mixed() {
 		j.MinSize = c.size.Min
 	}
-	if c.multicast {
-		j.Group = group
-	}
-	j.Lead = j.WarmUp()
 	switch {
 	case c.test == agent.Latency:
 		j.Batch = 1
 	case c.test == agent.Peers:
 		j.Batch = requestBatch
-	case c.firewall:
-		j.Lead = admission
+	case c.calls == transport.Segment:
+		j.Batch = quicBurst
 	}
-	switch {
-	case c.long():
-		j.Duration *= longStretch
-	case c.load > 0:
-		j.Duration *= pacedStretch
+	run := perf.Case{Site: site, Job: j}
+	if c.test == agent.Rate && j.WarmUp() > 0 {
+		run.Settle = min(settle, 2*d)
+	} else if c.firewall {
+		run.Job.Lead = settle // so a socket meets as full a conntrack table as an endpoint
 	}
-	return j, j.Check()
+	return perf.Plan{Cases: []perf.Case{run}, Rounds: 1}, j.Check()
 }
 
-// requestBatch is the most requests that a server's clients send at once.
-const requestBatch = 64
+// name tells c from the others of its row.
+func (c cell) name() string {
+	if c.base {
+		return "base"
+	}
+	return c.transport
+}
 
-// String names c within a row, whose title has the test and the size.
+// String tells c from every other cell.
 func (c cell) String() string {
-	name := c.transport
+	if c.test == goBenchmark {
+		return "Benchmark" + c.transport
+	}
+	name := fmt.Sprintf("%s of %s, %v B", c.test, c.transport, c.size)
 	add := func(on bool, text string) {
 		if on {
-			name += text
+			name += ", " + text
 		}
 	}
-	add(c.receiver != "", " to "+c.receiver)
-	add(cmp.Or(c.link, plain) != plain, " "+c.link)
-	add(c.peers == 1, ", 1 peer")
-	add(c.peers > 1 && c.peers != endless, fmt.Sprintf(", %d peers", c.peers))
-	add(c.peers == endless, ", new flows")
-	add(c.ipv6, ", IPv6")
-	add(c.load > 0, fmt.Sprintf(" at %d %%", c.load))
-	add(c.churn, ", route changes")
-	add(c.multicast, ", multicast")
-	add(c.firewall, ", firewall")
-	add(c.base, ", base")
+	add(c.calls != "", string(c.calls))
+	add(c.coalesce, "Coalesce")
+	add(c.windowed, "windowed")
+	add(c.peers > 0, fmt.Sprintf("%d peers, %d in flight", c.peers, c.inFlight))
+	add(c.pace > 0, fmt.Sprintf("%g a second", c.pace))
+	add(c.firewall, "firewall")
+	add(c.base, "base")
 	return name
-}
-
-// fullName tells c from every other cell.
-func (c cell) fullName() string {
-	if c.test == cost {
-		return fmt.Sprintf("%s: %v", c.test, c)
-	}
-	return fmt.Sprintf("%s, %v B: %v", c.test, c.size, c)
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"html"
 	"slices"
-	"strings"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
@@ -22,26 +21,19 @@ const perSecond = "messages a second, more is better"
 
 // panels fill two columns, row by row.
 var panels = []panel{
-	{"64 B, a packet for each message", perSecond, []cell{
-		rate("udp", small), rate("mmsg", small), rate("mmsg-poll", small), rate("raw", small), rate("xdp", small), rate("xdp-poll", small),
-		rate("gso", small).on(segmented),
-	}},
-	{"1400 B, a packet for each message", perSecond, []cell{
-		rate("udp", large), rate("mmsg", large), rate("mmsg-poll", large), rate("raw", large), rate("xdp", large), rate("xdp-poll", large),
-		rate("gso", large).on(segmented),
-	}},
-	{"64 B, many messages in a packet or GSO buffer", perSecond, []cell{
-		rate("packed", small), rate("packed", small).on(tuned), rate("kernel", small), rate("gso", small),
-	}},
-	{"1400 B, where GSO buffers cross veth whole", perSecond, []cell{
-		rate("xdp", large), rate("kernel", large), rate("gso", large),
-	}},
-	{"Round trip, 64 B", "median in µs, less is better", []cell{
-		roundTrip("udp"), roundTrip("udp-spin"), roundTrip("xdp"), roundTrip("xdp-poll"), roundTrip("raw"),
-	}},
-	{"One listener, 64 B", "replies a second, more is better", []cell{
-		server("xdp", 1), server("xdp", 10000), server("xdp", 1).overIPv6(), server("xdp", 1000000).overIPv6(),
-	}},
+	{"A stream of 64-1200 B, unpaced", perSecond, among(mixedStream, "mmsg", "mmsg-poll", "raw")},
+	{"A stream of 1200 B, unpaced", perSecond, among(stream("auto", quic), "gso")},
+	{"Round trip, 64 B", "median in µs, less is better", among(roundTrip("auto"), "udp", "udp-spin")},
+	{"A ReadFrom and WriteTo server, 64 in flight", perSecond, among(coalescing, "udp")},
+}
+
+// among lists c, and the same work on other transports.
+func among(c cell, others ...string) []cell {
+	list := []cell{c}
+	for _, name := range others {
+		list = append(list, c.on(name))
+	}
+	return list
 }
 
 // Measures in pixels.
@@ -58,10 +50,10 @@ const (
 )
 
 func color(c cell) string {
-	switch {
-	case c.transport == "raw":
+	switch c.transport {
+	case "raw":
 		return limit
-	case slices.Contains([]string{"xdp", "xdp-poll", "framed", "packed", "kernel"}, c.transport):
+	case "auto":
 		return ours
 	}
 	return theirs
@@ -69,18 +61,13 @@ func color(c cell) string {
 
 // label names a cell for a reader who has not seen the page.
 func label(c cell) string {
-	if c.peers > 0 {
-		return strings.TrimPrefix(c.String(), c.transport+", ")
+	if c.coalesce {
+		return "xdpfab, Coalesce"
 	}
-	name := map[string]string{
-		"udp": "net.UDPConn", "udp-spin": "spinning socket", "mmsg": "sendmmsg", "gso": "GSO", "raw": "bare rings",
-		"mmsg-poll": "sendmmsg, polling", "xdp-poll": "xdpfab, BusyPoll",
-		"xdp": "xdpfab", "kernel": "xdpfab, kernel path", "packed": "xdpfab, packed",
+	return map[string]string{
+		"auto": "xdpfab", "udp": "net.UDPConn", "udp-spin": "spinning socket", "mmsg": "sendmmsg",
+		"mmsg-poll": "sendmmsg, polling", "gso": "GSO and GRO", "raw": "bare rings",
 	}[c.transport]
-	if c.link != plain {
-		name += ", " + c.link
-	}
-	return name
 }
 
 type canvas struct{ bytes.Buffer }
@@ -97,16 +84,16 @@ func (c *canvas) rect(x, y, w, h float64, fill string) {
 func (p panel) draw(c *canvas, x, y float64, f figures) float64 {
 	c.text(x, y+14, ink, `font-size="14" font-weight="bold"`, p.title)
 	c.text(x, y+32, faint, "", p.unit)
-	p.cells = slices.DeleteFunc(slices.Clone(p.cells), func(one cell) bool { return len(f[one].Rounds) == 0 })
+	p.cells = slices.DeleteFunc(slices.Clone(p.cells), func(one cell) bool { return len(f[one]) == 0 })
 	var most float64
 	for _, one := range p.cells {
-		most = max(most, perf.Quantile(f[one].Rounds, 0.75))
+		most = max(most, perf.Quantile(f.values(one), 0.75))
 	}
 	left := x + labelWidth
 	for i, one := range p.cells {
 		top := y + headingHeight + float64(i*barPitch)
-		at := func(q float64) float64 { return barWidth * perf.Quantile(f[one].Rounds, q) / most }
-		value := units.SI(perf.Median(f[one].Rounds))
+		at := func(q float64) float64 { return barWidth * perf.Quantile(f.values(one), q) / most }
+		value := units.SI(perf.Median(f.values(one)))
 		if one.test == agent.Latency {
 			value += " µs"
 		}

@@ -4,25 +4,25 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"time"
 )
 
-var costLine = regexp.MustCompile(`(?m)\s([0-9.]+) ns/op`)
-
-// runCost runs the Go benchmark BenchmarkCost<name> of a test binary, and returns
-// its nanoseconds.
-func runCost(ctx context.Context, binary, name string, d time.Duration) (float64, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second+10*d)
+// runBenchmark runs the Go benchmark of c, whose binary is in folder.
+func runBenchmark(ctx context.Context, folder string, c cell, d time.Duration) (sample, error) {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second+10*d)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, binary, "-test.run=^$", "-test.bench=^BenchmarkCost"+name+"$", "-test.benchtime="+d.String()).CombinedOutput()
+	binary := filepath.Join(folder, c.binary)
+	out, err := exec.CommandContext(ctx, binary, "-test.run=^$", "-test.bench=^"+c.String()+"$", "-test.benchtime="+d.String()).CombinedOutput()
 	if err != nil {
-		return 0, fmt.Errorf("run %s: %w: %.500s", binary, err, out)
+		return sample{}, fmt.Errorf("run %s: %w: %.500s", binary, err, out)
 	}
-	m := costLine.FindSubmatch(out)
+	m := regexp.MustCompile(`\s([0-9.]+) ` + regexp.QuoteMeta(c.unit)).FindSubmatch(out)
 	if m == nil {
-		return 0, fmt.Errorf("%s has no BenchmarkCost%s", binary, name)
+		return sample{}, fmt.Errorf("%s has no %v that reports %s", binary, c, c.unit)
 	}
-	return strconv.ParseFloat(string(m[1]), 64)
+	value, err := strconv.ParseFloat(string(m[1]), 64)
+	return sample{Value: value}, err
 }

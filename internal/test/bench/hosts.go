@@ -3,11 +3,9 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"net"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -29,7 +27,7 @@ var ruleset = fmt.Sprintf(`table inet filter {
 
 // newLab builds the hosts of a setting. base is the folder that build-base has filled.
 func newLab(s setting, base string) (*lab.Lab, error) {
-	o := lab.Options{Agent: agentArgs, Tuned: s.link == tuned, Segmented: s.link == segmented, IPv6: s.ipv6}
+	o := lab.Options{Agent: agentArgs}
 	if s.base {
 		o.Receiver = filepath.Join(base, "xdpfab")
 	}
@@ -64,32 +62,4 @@ func loadRuleset(h *testenv.Host) error {
 // flows of an earlier one.
 func forgetFlows(p *testenv.Pair) error {
 	return p.B.Host.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) })
-}
-
-// whileRoutesChange runs fn while a route of the listener, which no peer is
-// behind, comes or goes 40 times a second.
-func whileRoutesChange(p *testenv.Pair, fn func() error) error {
-	nl := p.B.Host.Netlink()
-	route := &netlink.Route{LinkIndex: p.B.Index, Dst: &net.IPNet{IP: net.IPv4(198, 18, 200, 0), Mask: net.CIDRMask(24, 32)}, Gw: p.A.IPv4.AsSlice()}
-	done := make(chan error)
-	go func() { done <- fn() }()
-	tick := time.NewTicker(time.Second / 40)
-	defer tick.Stop()
-	for present := false; ; present = !present {
-		change := nl.RouteAdd
-		if present {
-			change = nl.RouteDel
-		}
-		select {
-		case err := <-done:
-			if present {
-				err = cmp.Or(err, change(route))
-			}
-			return err
-		case <-tick.C:
-			if err := change(route); err != nil {
-				return cmp.Or(<-done, fmt.Errorf("change a route: %w", err))
-			}
-		}
-	}
 }

@@ -1,6 +1,6 @@
 // Bench is make bench: it measures the matrix, judges the speed targets, and
 // writes the figures and the chart of docs/performance.md. With a base, it
-// compares each figure with that of another commit instead.
+// also compares with another commit.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -22,19 +23,19 @@ import (
 var agentArgs = []string{"perf", "--agent"}
 
 type options struct {
-	rows, cost, base, out string
-	rounds                int
-	duration, limit       time.Duration
+	rows, tests, base, out string
+	rounds                 int
+	duration, limit        time.Duration
 }
 
 func main() {
 	var o options
-	flag.StringVar(&o.rows, "rows", "", "`names` of the rows to run: "+rowNames()+" (default all)")
+	flag.StringVar(&o.rows, "rows", "", "`names` of the rows to run: "+strings.Join(rowNames(), ", ")+" (default all)")
 	flag.IntVar(&o.rounds, "rounds", 21, "times to run everything in turn")
 	flag.DurationVar(&o.duration, "duration", 150*time.Millisecond, "time that each run takes")
-	flag.DurationVar(&o.limit, "limit", 8*time.Minute, "time within which the last round must end, or 0")
-	flag.StringVar(&o.base, "base", "", "`folder` that build-base has filled: compare with that commit, in place of the targets")
-	flag.StringVar(&o.cost, "cost", "", "test `binary` that has the benchmarks of the cost row")
+	flag.DurationVar(&o.limit, "limit", 5*time.Minute+30*time.Second, "time within which the last round must end, or 0")
+	flag.StringVar(&o.base, "base", "", "`folder` that build-base has filled: compare with that commit too")
+	flag.StringVar(&o.tests, "tests", "bin", "`folder` with the test binaries of the cost rows")
 	flag.StringVar(&o.out, "out", "", "`folder` whose performance.md, .svg and .json a run of all rows rewrites")
 	flag.Parse()
 
@@ -52,50 +53,72 @@ func main() {
 	}
 }
 
-func rowNames() string {
-	var names []string
-	for _, r := range rows {
-		names = append(names, r.name)
+func rowNames() (names []string) {
+	for _, s := range sections {
+		for _, r := range s.rows {
+			if !slices.Contains(names, r.name) {
+				names = append(names, r.name)
+			}
+		}
 	}
-	return strings.Join(slices.Compact(names), ", ")
+	return names
 }
 
-func choose(names string) ([]row, error) {
-	if names == "" {
-		return rows, nil
+// choose returns the rows of these names, with the base commit among their rivals if there is one.
+func choose(list, base string) ([]section, error) {
+	names := rowNames()
+	if list != "" {
+		names = strings.Split(list, ",")
 	}
-	var chosen []row
-	for name := range strings.SplitSeq(names, ",") {
-		named := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.name != name })
-		if len(named) == 0 {
-			return nil, fmt.Errorf("unknown row %q: use %s", name, rowNames())
+	for _, name := range names {
+		if !slices.Contains(rowNames(), name) {
+			return nil, fmt.Errorf("unknown row %q: use %s", name, strings.Join(rowNames(), ", "))
 		}
-		chosen = append(chosen, named...)
+	}
+	var chosen []section
+	for _, s := range sections {
+		kept := section{name: s.name}
+		for _, r := range s.rows {
+			if base != "" {
+				r = r.withBase(base)
+			}
+			if slices.Contains(names, r.name) {
+				kept.rows = append(kept.rows, r)
+			}
+		}
+		chosen = append(chosen, kept)
 	}
 	return chosen, nil
 }
 
+// baseCommit reads which commit build-base has put in folder.
+func baseCommit(folder string) (string, error) {
+	if folder == "" {
+		return "", nil
+	}
+	commit, err := os.ReadFile(filepath.Join(folder, "commit"))
+	if err != nil {
+		return "", fmt.Errorf("%w: use make bench BASE=commit", err)
+	}
+	return fmt.Sprintf("%.*s", len(release), commit), nil
+}
+
 // run reports all that it could measure, and only then fails for the rest.
 func run(ctx context.Context, o options) error {
-	chosen, err := choose(o.rows)
+	if o.rounds < 1 {
+		return fmt.Errorf("-rounds is %d: use 1 or more", o.rounds)
+	}
+	base, err := baseCommit(o.base)
 	if err != nil {
 		return err
 	}
-	if o.base != "" {
-		chosen = againstBase(chosen)
+	chosen, err := choose(o.rows, base)
+	if err != nil {
+		return err
 	}
-	wanted := cells(chosen)
-	switch {
-	case o.rounds < 1:
-		return fmt.Errorf("-rounds is %d: use 1 or more", o.rounds)
-	case o.cost == "" && slices.ContainsFunc(wanted, func(c cell) bool { return c.test == cost }):
-		return errors.New("the cost row needs -cost: use make bench")
-	case o.base != "" && o.out != "":
-		return errors.New("a comparison with -base is only printed: leave out -out")
-	}
-	rep := newReport(chosen, wanted, measure(ctx, wanted, o))
+	rep := newReport(chosen, base, measure(ctx, cells(chosen), o))
 	rep.print()
-	if o.rows == "" && o.out != "" && ctx.Err() == nil && len(rep.Results) > 0 {
+	if o.rows == "" && o.out != "" && ctx.Err() == nil && len(rep.figures) > 0 {
 		err = rep.publish(o.out)
 	}
 	if n := len(rep.Failures); n > 0 {

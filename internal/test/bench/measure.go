@@ -1,11 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -17,11 +16,45 @@ import (
 // run is repeated at once, so that its rounds stay in step with the others'.
 const attempts = 3
 
+// sample is what one run found.
+type sample struct {
+	Value      float64 `json:"value"`           // a rate, a median round trip in µs, or a Go benchmark's figure
+	CPU        float64 `json:"cpu_ns,omitzero"` // the receiver's, for each message
+	Loss       float64 `json:"loss,omitzero"`
+	Reordered  uint64  `json:"reordered,omitzero"`
+	Duplicates uint64  `json:"duplicates,omitzero"`
+	Path       string  `json:"path,omitzero"`
+}
+
+func sampleOf(r perf.Result) sample {
+	s := sample{Value: r.Rounds[0], Loss: r.Loss, Path: path(r.Mode)}
+	if r.Throughput != nil {
+		s.CPU = r.RecvCPU
+		s.Reordered = r.Reordered
+		s.Duplicates = r.Duplicates
+	}
+	return s
+}
+
+// figures has each cell's samples, one for each round.
+type figures map[cell][]sample
+
+func (f figures) each(c cell, read func(sample) float64) (values []float64) {
+	for _, s := range f[c] {
+		values = append(values, read(s))
+	}
+	return values
+}
+
+func (f figures) values(c cell) []float64 {
+	return f.each(c, func(s sample) float64 { return s.Value })
+}
+func (f figures) losses(c cell) []float64 { return f.each(c, func(s sample) float64 { return s.Loss }) }
+
 // meter runs cells, and keeps what they found.
 type meter struct {
 	options
 	labs     map[setting]*lab.Lab
-	series   map[cell]*perf.Series
 	figures  figures
 	failures map[cell][]string
 	rounds   int // whole ones so far
@@ -30,12 +63,13 @@ type meter struct {
 // measure runs each cell once a round, until the rounds are done, another would
 // pass the time limit, or ctx ends.
 func measure(ctx context.Context, wanted []cell, o options) *meter {
-	m := &meter{options: o, labs: map[setting]*lab.Lab{}, series: map[cell]*perf.Series{}, figures: figures{}, failures: map[cell][]string{}}
+	m := &meter{options: o, labs: map[setting]*lab.Lab{}, figures: figures{}, failures: map[cell][]string{}}
 	defer func() {
 		for _, l := range m.labs {
 			l.Close()
 		}
 	}()
+	order := slices.Clone(wanted)
 	var longest time.Duration
 	for start := time.Now(); m.rounds < o.rounds; m.rounds++ {
 		began := time.Now()
@@ -43,36 +77,30 @@ func measure(ctx context.Context, wanted []cell, o options) *meter {
 			fmt.Fprintf(os.Stderr, "another round would pass the limit of %v\n", o.limit)
 			break
 		}
-		for _, c := range m.order(wanted) {
-			if !c.long() || m.rounds%longEvery == 0 {
-				m.try(ctx, c)
-			}
+		for _, c := range order {
+			m.try(ctx, c)
 		}
 		if ctx.Err() != nil {
 			break
 		}
+		slices.Reverse(order) // so that no rival always runs first
 		longest = max(longest, time.Since(began))
 		fmt.Fprintf(os.Stderr, "round %d of %d, at %v\n", m.rounds+1, o.rounds, time.Since(start).Round(time.Second))
 	}
 	return m
 }
 
-// order reverses every other round of a comparison, so that neither commit always runs first.
-func (m *meter) order(wanted []cell) []cell {
-	ordered := slices.Clone(wanted)
-	if m.base != "" && m.rounds%2 == 1 {
-		slices.Reverse(ordered)
-	}
-	return ordered
-}
-
 func (m *meter) try(ctx context.Context, c cell) {
-	for len(m.failures[c]) < attempts && ctx.Err() == nil {
-		err := m.run(ctx, c)
-		if err == nil || ctx.Err() != nil {
+	for len(m.failures[c]) < attempts {
+		s, err := m.run(ctx, c)
+		if ctx.Err() != nil {
 			return
 		}
-		fmt.Fprintf(os.Stderr, "%s: %v\n", c.fullName(), err)
+		if err == nil {
+			m.figures[c] = append(m.figures[c], s)
+			return
+		}
+		fmt.Fprintf(os.Stderr, "%v: %v\n", c, err)
 		m.failures[c] = append(m.failures[c], err.Error())
 		// One of its processes may be dead or stuck.
 		if l := m.labs[c.setting]; l != nil {
@@ -82,62 +110,38 @@ func (m *meter) try(ctx context.Context, c cell) {
 	}
 }
 
-func (m *meter) run(ctx context.Context, c cell) error {
-	if c.test == cost {
-		return m.runCost(ctx, c)
+func (m *meter) run(ctx context.Context, c cell) (sample, error) {
+	if c.test == goBenchmark {
+		return runBenchmark(ctx, m.tests, c, m.duration/3)
 	}
-	job, err := c.job(m.duration)
+	l, err := m.lab(c.setting)
 	if err != nil {
-		return err
+		return sample{}, err
 	}
-	if c.load > 0 {
-		top := m.figures[topLoad]
-		if top.Throughput == nil || top.PPS == 0 {
-			return errors.New("there is no figure for a socket's top load")
-		}
-		job.Rate = max(1, top.PPS*float64(c.load)/100)
+	plan, err := c.plan(l, m.duration)
+	if err != nil {
+		return sample{}, err
 	}
-	l := m.labs[c.setting]
-	if l == nil {
-		if l, err = newLab(c.setting, m.base); err != nil {
-			return err
-		}
-		m.labs[c.setting] = l
+	results, err := plan.Run(ctx)
+	if len(results) == 0 {
+		return sample{}, cmp.Or(err, ctx.Err())
 	}
-	if m.series[c] == nil {
-		m.series[c] = new(perf.Series)
-	}
-	s := m.series[c]
-	s.Case = perf.Case{Site: l, Job: job}
-	if err := runSeries(ctx, c, s, l); err != nil {
-		return err
-	}
-	r, _ := s.Result()
-	r.Mode = addMode(m.figures[c].Mode, r.Mode)
-	m.figures[c] = r
-	return nil
+	return sampleOf(results[0]), nil
 }
 
-func runSeries(ctx context.Context, c cell, s *perf.Series, l *lab.Lab) error {
-	if c.firewall {
-		if err := forgetFlows(l.Pair()); err != nil {
-			return fmt.Errorf("flush conntrack: %w", err)
+// lab returns the hosts of a setting, ready for a run.
+func (m *meter) lab(s setting) (*lab.Lab, error) {
+	if m.labs[s] == nil {
+		l, err := newLab(s, m.base)
+		if err != nil {
+			return nil, err
+		}
+		m.labs[s] = l
+	}
+	if s.firewall {
+		if err := forgetFlows(m.labs[s].Pair()); err != nil {
+			return nil, fmt.Errorf("flush conntrack: %w", err)
 		}
 	}
-	if c.churn {
-		return whileRoutesChange(l.Pair(), func() error { return s.Run(ctx) })
-	}
-	return s.Run(ctx)
-}
-
-func (m *meter) runCost(ctx context.Context, c cell) error {
-	binary := m.cost
-	if c.base {
-		binary = filepath.Join(m.base, "cost.test")
-	}
-	ns, err := runCost(ctx, binary, c.transport, m.duration/3)
-	if err == nil {
-		m.figures[c] = perf.Result{Test: cost, Transport: c.transport, Rounds: append(m.figures[c].Rounds, ns)}
-	}
-	return err
+	return m.labs[s], nil
 }

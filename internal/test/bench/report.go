@@ -14,42 +14,31 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
-	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/units"
 )
 
 // report is everything that a run found.
 type report struct {
-	Machine  string    `json:"machine"`
-	Rounds   int       `json:"rounds"`
-	Seconds  float64   `json:"seconds"`
-	Targets  []verdict `json:"targets"`
-	Results  []result  `json:"results"`
-	Failures []string  `json:"failures,omitzero"`
+	Machine  string              `json:"machine"`
+	Base     string              `json:"base,omitzero"`
+	Rounds   int                 `json:"rounds"`
+	Seconds  float64             `json:"seconds"`
+	Samples  map[string][]sample `json:"samples"`
+	Failures []string            `json:"failures,omitzero"`
 
-	figures figures
+	sections []section
+	figures  figures
 }
 
-// result is what a cell found.
-type result struct {
-	Name string `json:"name"`
-	perf.Result
-	cell cell
-}
-
-func newReport(chosen []row, wanted []cell, m *meter) report {
-	rep := report{Machine: machine(), Rounds: m.rounds, Seconds: m.duration.Seconds(), figures: m.figures}
-	for _, c := range wanted {
-		if r, ok := m.figures[c]; ok {
-			rep.Results = append(rep.Results, result{c.fullName(), r, c})
-		}
-		for _, why := range m.failures[c] {
-			rep.Failures = append(rep.Failures, c.fullName()+": "+why)
-		}
+func newReport(chosen []section, base string, m *meter) report {
+	rep := report{
+		Machine: machine(), Base: base, Rounds: m.rounds, Seconds: m.duration.Seconds(),
+		Samples: map[string][]sample{}, sections: chosen, figures: m.figures,
 	}
-	for _, r := range chosen {
-		for _, t := range r.targets {
-			rep.Targets = append(rep.Targets, t.judge(r.title, m.figures))
+	for _, c := range cells(chosen) {
+		rep.Samples[c.String()] = m.figures[c]
+		for _, why := range m.failures[c] {
+			rep.Failures = append(rep.Failures, c.String()+": "+why)
 		}
 	}
 	return rep
@@ -57,12 +46,9 @@ func newReport(chosen []row, wanted []cell, m *meter) report {
 
 func (r report) print() {
 	fmt.Println(r.method())
-	for _, t := range r.tables() {
-		if t.name == "ratios" { // the page has them without the targets
-			t.rows = verdictRows(r.Targets)
-		}
-		if len(t.rows) > 1 {
-			fmt.Print("\n", perf.Table(t.rows))
+	for _, s := range r.sections {
+		if len(s.rows) > 0 {
+			fmt.Print("\n", perf.Table(s.verdicts(r.figures)))
 		}
 	}
 	for _, failure := range slices.Compact(slices.Clone(r.Failures)) {
@@ -86,49 +72,59 @@ func machine() string {
 }
 
 func (r report) method() string {
-	return fmt.Sprintf("Medians of %d interleaved rounds of %g s on veth; %s.", r.Rounds, r.Seconds, r.Machine)
+	text := fmt.Sprintf("Medians of %d interleaved rounds of %g s on veth; %s.", r.Rounds, r.Seconds, r.Machine)
+	if r.Base != "" {
+		text += fmt.Sprintf(" Base is %s.", r.Base)
+	}
+	return text
 }
 
-// table is a heading row and the rows below it.
-type table struct {
-	name string
-	rows [][]string
-}
-
-func (r report) tables() []table {
-	rates := [][]string{{"Size", "Transport", "Messages/s", "Spread", "Packets/s", "CPU ns, sender", "CPU ns, receiver", "Lost", "Reordered", "Path"}}
-	trips := [][]string{{"Transport", "p50 µs", "Spread", "p99 µs", "p99.9 µs", "Lost", "Path"}}
-	replies := [][]string{{"Server", "Replies/s", "Spread", "CPU ns a reply", "Lost", "Path"}}
-	own := [][]string{{"Benchmark", "ns", "Spread"}}
-	sorted := slices.SortedStableFunc(slices.Values(r.Results), func(a, b result) int {
-		return cmp.Or(a.Size-b.Size, a.MinSize-b.MinSize, cmp.Compare(perf.Median(a.Rounds), perf.Median(b.Rounds)))
-	})
-	for _, x := range sorted {
-		name, spread, lost := x.cell.String(), perf.Spread(x.Rounds), x.LossText()
-		switch {
-		case x.cell.base: // it shows in the ratios
-		case x.Test == agent.Rate:
-			rates = append(rates, []string{
-				fmt.Sprint(x.Sizes(), " B"), name, units.SI(x.PPS), spread, units.SI(x.LinkPPS),
-				units.Digits(x.SendCPU), units.Digits(x.RecvCPU), lost, fmt.Sprint(x.Reordered), path(x.Mode),
-			})
-		case x.Test == agent.Latency:
-			trips = append(trips, []string{name, units.Digits(x.P50), spread, units.Digits(x.P99), units.Digits(x.P999), lost, path(x.Mode)})
-		case x.Test == agent.Peers:
-			replies = append(replies, []string{name, units.SI(x.PPS), spread, units.Digits(x.RecvCPU), lost, path(x.Mode)})
-		case x.Test == cost:
-			own = append(own, []string{name, units.Digits(perf.Median(x.Rounds)), spread})
+// verdicts is the table for the terminal: a line for each subject, and one for each of its rivals.
+func (s section) verdicts(f figures) [][]string {
+	table := [][]string{{s.name, "Figure", "Lost", "Path", "Ratio", "Quartiles", "Target", "Verdict"}}
+	for _, r := range s.rows {
+		table = append(table, []string{r.title, r.figure(f, r.subject), f.lost(r.subject), f.paths(r.subject), "", "", "", r.flaw(f)})
+		for _, against := range r.rivals {
+			v := r.judge(f, against)
+			var ratio, quartiles, target string
+			if len(v.ratios) > 0 {
+				ratio = units.Digits(perf.Median(v.ratios))
+				quartiles = units.Digits(perf.Quantile(v.ratios, 0.25)) + "–" + units.Digits(perf.Quantile(v.ratios, 0.75))
+			}
+			if v.target != 0 {
+				target = fmt.Sprintf("%s %g", map[bool]string{false: "≥", true: "≤"}[r.lessIsBetter()], v.target)
+			}
+			table = append(table, []string{"  ÷ " + v.name(), r.figure(f, v.cell), f.lost(v.cell), f.paths(v.cell), ratio, quartiles, target, v.word})
 		}
 	}
-	return []table{{"rates", rates}, {"round trips", trips}, {"replies", replies}, {"cost", own}, {"ratios", ratioRows(r.Targets)}}
+	return table
 }
 
-func (t table) markdown() string {
-	lines := []string{}
-	for _, row := range t.rows {
-		lines = append(lines, "| "+strings.Join(row, " | ")+" |")
+// markdown is the table for the page: a line for each subject, with missed targets in bold.
+func (s section) markdown(f figures) string {
+	lines := []string{"| Work | xdpfab | Lost | Against |", "|---|---|---|---|"}
+	for _, r := range s.rows {
+		var ratios []string
+		for _, against := range r.rivals {
+			v := r.judge(f, against)
+			var text string
+			if v.cell != (cell{}) && len(v.ratios) > 0 {
+				text = units.Digits(perf.Median(v.ratios)) + "× " + v.name()
+			}
+			if v.word == missed {
+				text = "**" + strings.TrimSpace(fmt.Sprintf("%s (target %g)", text, v.target)) + "**"
+			}
+			if text != "" {
+				ratios = append(ratios, text)
+			}
+		}
+		figure := r.figure(f, r.subject)
+		if flaw := r.flaw(f); flaw != "" {
+			figure += ", with " + flaw
+		}
+		lines = append(lines, fmt.Sprintf("| %s | %s | %s | %s |", r.title, figure, f.lost(r.subject), strings.Join(ratios, ", ")))
 	}
-	return strings.Join(slices.Insert(lines, 1, strings.Repeat("|---", len(t.rows[0]))+"|"), "\n")
+	return strings.Join(lines, "\n")
 }
 
 // splice replaces what stands between <!-- bench: name --> and <!-- end -->.
@@ -157,9 +153,9 @@ func (r report) publish(dir string) error {
 		return err
 	}
 	doc, err := splice(string(old), "method", r.method())
-	for _, t := range r.tables() {
+	for _, s := range r.sections {
 		if err == nil {
-			doc, err = splice(doc, t.name, t.markdown())
+			doc, err = splice(doc, s.name, s.markdown(r.figures))
 		}
 	}
 	if err != nil {

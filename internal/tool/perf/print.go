@@ -60,7 +60,7 @@ func (s Summary) WriteText(w io.Writer) error {
 
 func title(r Result) string {
 	t := map[agent.Test]string{
-		agent.Rate: "Rate", agent.Latency: "Round trip in µs", agent.Peers: "Replies of a listener", agent.Idle: "Idle receiver",
+		agent.Rate: "Rate", agent.Latency: "Round trip in µs",
 	}[r.Test]
 	t += fmt.Sprintf(", %v B, %s link", r.Sizes(), r.Link)
 	if r.Reverse {

@@ -36,8 +36,7 @@ type Result struct {
 	*Throughput
 	*RoundTrip
 
-	// Rounds is the main figure of each round: pps, p50_us, or for an idle
-	// receiver its share of a core.
+	// Rounds is the main figure of each round: pps or p50_us.
 	Rounds    []float64  `json:"rounds"`
 	Intervals []Interval `json:"intervals,omitempty"`
 }
@@ -110,7 +109,9 @@ func summarize(c Case, trials []trial) Result {
 		per := func(figure func(trial) (a, b float64)) []float64 {
 			return each(func(t trial) float64 { return ratio(figure(t)) })
 		}
-		r.Rounds = per(func(t trial) (a, b float64) { return float64(counter(t).Received), t.seconds() })
+		r.Rounds = per(func(t trial) (a, b float64) {
+			return float64(counter(t).Received - t.settled.Received), t.seconds() - t.settled.Span.Seconds()
+		})
 		cpus := per(func(t trial) (a, b float64) { return float64(t.receiver.CPU), float64(counter(t).Received) })
 		r.Throughput = &Throughput{
 			PPS: Median(r.Rounds), BPS: Median(r.Rounds) * 8 * j.Sizes().Mean(),
@@ -132,8 +133,6 @@ func summarize(c Case, trials []trial) Result {
 			P999: Median(rtt(func(r agent.RTT) time.Duration { return r.P999 })),
 			Max:  Quantile(rtt(func(r agent.RTT) time.Duration { return r.Max }), 1),
 		}
-	case agent.Idle:
-		r.Rounds = each(func(t trial) float64 { return ratio(t.receiver.CPU.Seconds(), t.receiver.Elapsed.Seconds()) })
 	}
 	return r
 }

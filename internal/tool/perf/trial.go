@@ -27,33 +27,16 @@ type Site interface {
 type Case struct {
 	Site Site
 	Job  agent.Job
-}
-
-// Series gathers the runs of a case, for a caller that has a schedule of its own.
-type Series struct {
-	Case
-	trials []trial
-}
-
-// Run adds a run, unless that fails or ctx ends.
-func (s *Series) Run(ctx context.Context) error {
-	t, err := s.run(ctx, func(Interval) {})
-	if err = cmp.Or(ctx.Err(), err); err == nil {
-		s.trials = append(s.trials, t)
-	}
-	return err
-}
-
-// Result sums up the runs, if there are any.
-func (s *Series) Result() (r Result, ok bool) {
-	if len(s.trials) == 0 {
-		return r, false
-	}
-	return summarize(s.Case, s.trials), true
+	// Settle, if set, lengthens a rate test by a start that counts for all but the
+	// rate. It takes the place of the transports' warm-up, and is under a second.
+	Settle time.Duration
 }
 
 // trial is both ends' account of one run of a case.
-type trial struct{ sender, receiver agent.Report }
+type trial struct {
+	sender, receiver agent.Report
+	settled          agent.Report // the receiver's, at the end of Case.Settle
+}
 
 // Interval is about a second of a run.
 type Interval struct {
@@ -87,7 +70,10 @@ func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error)
 	if err != nil {
 		return t, err
 	}
-	job.Lead = max(job.Lead, job.WarmUp())
+	if c.Settle == 0 {
+		job.Lead = max(job.Lead, job.WarmUp())
+	}
+	job.Duration += c.Settle
 	dialer, listener := c.Site.Ends()
 	dial, listen := job, job
 	sender, receiver, receiving := dialer, listener, &listen
@@ -118,6 +104,11 @@ func (c Case) run(ctx context.Context, each func(Interval)) (t trial, err error)
 	offloaded := c.Site.Offloaded()
 	step(receiver, agent.Request{Op: agent.Start})
 	step(sender, agent.Request{Op: agent.Start})
+
+	if c.Settle > 0 {
+		time.Sleep(c.Settle)
+		t.settled = step(receiver, agent.Request{Op: agent.Sample})
+	}
 
 	var now, last agent.Report
 	for next := time.Second; err == nil && !now.Done && ctx.Err() == nil; {

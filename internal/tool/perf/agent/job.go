@@ -21,7 +21,6 @@ const (
 	Rate    Test = "rate"    // messages one way, as many as arrive
 	Latency Test = "latency" // round trips, one at a time
 	Peers   Test = "peers"   // replies of one listener to many addresses
-	Idle    Test = "idle"    // CPU time of a receiver that gets nothing
 )
 
 // Limits of a job.
@@ -55,10 +54,12 @@ type Job struct {
 	Lead time.Duration `json:",omitzero"`
 
 	// The rest is for two ends on one machine.
-	Window int        // messages that a flow may have in flight
-	Sleep  bool       // see transport.Options
-	Peers  int        // clients of a Peers test
-	Group  netip.Addr `json:",omitzero"` // see transport.Options
+	Window     int             // messages that a flow may have in flight
+	Windowless bool            `json:",omitzero"` // nothing holds the sender of a Rate test back
+	Sleep      bool            // see transport.Options, also for the next two
+	Calls      transport.Calls `json:",omitzero"`
+	Coalesce   bool            `json:",omitzero"`
+	Peers      int             // clients of a Peers test
 }
 
 // Sizes returns the range of the messages' sizes.
@@ -88,7 +89,7 @@ func (j Job) Check() error {
 	switch err := j.checkMessages(); {
 	case err != nil:
 		return err
-	case j.Test != Rate && j.Test != Latency && j.Test != Peers && j.Test != Idle:
+	case j.Test != Rate && j.Test != Latency && j.Test != Peers:
 		return fmt.Errorf("unknown test %q: use rate or latency", j.Test)
 	case j.Reverse && j.Test != Rate:
 		return fmt.Errorf("a %s test has no direction: leave out --reverse", j.Test)

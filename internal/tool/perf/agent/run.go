@@ -19,8 +19,8 @@ import (
 const (
 	// drain is the silence after which a receiver gives up on what is missing.
 	drain = 500 * time.Millisecond
-	// peersWindow keeps both ends of a Peers test busy, within their rings.
-	peersWindow = 1024
+	// localDrain takes its place where loss is expected, and nothing is on a wire.
+	localDrain = 50 * time.Millisecond
 	// knownPeers is the most peers that the listener of a Peers test meets before
 	// it is measured. With more, each is new to it.
 	knownPeers = 10000
@@ -72,7 +72,7 @@ func (r *run) sends() bool { return r.dials != r.job.Reverse }
 func (r *run) connect(flow int) (transport.Conn, error) {
 	j := r.job
 	addr := netip.AddrPortFrom(j.Addr.Addr(), j.Addr.Port()+uint16(flow))
-	opts := transport.Options{Local: addr, Size: j.Size, Batch: j.Batch, Flows: j.Flows, Sleep: j.Sleep, Group: j.Group}
+	opts := transport.Options{Local: addr, Size: j.Size, Batch: j.Batch, Flows: j.Flows, Sleep: j.Sleep, Calls: j.Calls, Coalesce: j.Coalesce}
 	if r.dials {
 		opts.Local, opts.Peer = netip.AddrPort{}, addr
 		if j.Test == Peers {
@@ -98,7 +98,7 @@ func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
 		f.Seen = seen(i)
 		f.Seen.Store(0)
 	}
-	if !r.dials || j.Group.IsValid() { // a group cannot answer
+	if !r.dials {
 		return nil
 	}
 	if err := load.Greet(conn, f.Size); err != nil {
@@ -111,25 +111,17 @@ func (r *run) addFlow(i int, seen func(int) *atomic.Uint64) error {
 // their lead together, so that none falls idle while it waits for the others.
 func (r *run) warmUp() error {
 	j := r.job
-	if j.Group.IsValid() {
-		return nil
-	}
 	errs := make([]error, len(r.flows))
 	var wg sync.WaitGroup
 	for i, f := range r.flows {
 		wg.Go(func() { errs[i] = load.Lead(f.Conn, f.Size, j.Lead) })
 	}
 	wg.Wait()
-	if err := cmp.Or(errs...); err != nil || j.Test != Peers {
+	if err := cmp.Or(errs...); err != nil || j.Test != Peers || j.Peers > knownPeers {
 		return err
 	}
-	f := r.flows[0] // a Peers test has no other
-	f.Window = peersWindow
-	if j.Peers > knownPeers {
-		return nil
-	}
 	// Measure a listener that knows its peers, not one that is looking up their routes.
-	return f.WarmUp(2 * uint64(j.Peers))
+	return r.flows[0].WarmUp(2 * uint64(j.Peers))
 }
 
 // launch runs loop on every flow.
@@ -153,9 +145,6 @@ func (r *run) answer(f *load.Flow) error {
 	if r.job.Test == Peers {
 		return f.Echo()
 	}
-	if r.job.Group.IsValid() {
-		return f.Receive()
-	}
 	if err := load.Accept(f.Conn, f.Size, r.job.Client); err != nil {
 		return err
 	}
@@ -167,19 +156,12 @@ func (r *run) answer(f *load.Flow) error {
 
 func (r *run) send(f *load.Flow) error {
 	switch r.job.Test {
-	case Rate:
-		return f.Send(r.ctx)
 	case Latency:
 		return f.Ping(r.ctx, r.rtt)
 	case Peers:
 		return f.Ask(r.ctx)
-	case Idle:
-		select {
-		case <-time.After(f.Duration):
-		case <-r.ctx.Done():
-		}
 	}
-	return nil
+	return f.Send(r.ctx)
 }
 
 func (r *run) start() (err error) {
@@ -235,7 +217,11 @@ func (r *run) sample(wait time.Duration) (Report, error) {
 
 func (r *run) finish(expect uint64) (Report, error) {
 	var last uint64
-	for moved := time.Now(); last < expect && time.Since(moved) < drain; {
+	patience := drain
+	if r.job.Windowless {
+		patience = localDrain
+	}
+	for moved := time.Now(); last < expect && time.Since(moved) < patience; {
 		rep, err := r.sample(time.Millisecond)
 		if err != nil {
 			return rep, err

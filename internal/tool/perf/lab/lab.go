@@ -38,8 +38,6 @@ type Options struct {
 	Tuned bool
 	// Segmented makes GSO buffers cross the link as packets, as on a wire.
 	Segmented bool
-	// IPv6 takes the place of IPv4.
-	IPv6 bool
 }
 
 // Lab is a perf.Site. Descriptors alone hold it, so it leaves nothing behind.
@@ -47,7 +45,7 @@ type Lab struct {
 	opts             Options
 	pair             *testenv.Pair
 	sender, receiver *process
-	napi             []int // thread IDs
+	threads          []int // the kernel's that receive
 	polled           bool  // Fit has given the link a poll loop
 }
 
@@ -80,19 +78,17 @@ func (l *Lab) build() error {
 		}
 	}
 	if l.opts.Tuned {
-		if l.napi, err = tune(a, b, coresB); err != nil {
+		if l.threads, err = tune(a, b, coresB); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(l.hush(a, b), l.hush(b, a)); err != nil {
+	l.threads = append(l.threads, softirqThreads(coresB)...)
+	if err := cmp.Or(hush(a, b), hush(b, a)); err != nil {
 		return err
 	}
-	prefix := transport.PeerNet4
-	if l.opts.IPv6 {
-		prefix = transport.PeerNet6
-	}
+	prefix := transport.PeerNet
 	peers := &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
-	if err := b.Host.Netlink().RouteAdd(&netlink.Route{LinkIndex: b.Index, Dst: peers, Gw: l.addr(a).AsSlice()}); err != nil {
+	if err := b.Host.Netlink().RouteAdd(&netlink.Route{LinkIndex: b.Index, Dst: peers, Gw: a.IPv4.AsSlice()}); err != nil {
 		return os.NewSyscallError("add a route", err)
 	}
 	shared, err := newCounters()
@@ -107,22 +103,15 @@ func (l *Lab) build() error {
 	return err
 }
 
-func (l *Lab) addr(end *testenv.Link) netip.Addr {
-	if l.opts.IPv6 {
-		return end.IPv6
-	}
-	return end.IPv4
-}
-
 // hush stops end's host from sending ARP and MLD. One such packet from the wrong
 // core can move the link's poll loop there, and the link then drops a burst.
-func (l *Lab) hush(end, peer *testenv.Link) error {
+func hush(end, peer *testenv.Link) error {
 	mac, err := peer.MAC()
 	if err != nil {
 		return err
 	}
-	entry := &netlink.Neigh{LinkIndex: end.Index, IP: l.addr(peer).AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}
-	if err := end.Host.Netlink().NeighSet(entry); err != nil || l.opts.IPv6 {
+	entry := &netlink.Neigh{LinkIndex: end.Index, IP: peer.IPv4.AsSlice(), HardwareAddr: mac, State: netlink.NUD_PERMANENT}
+	if err := end.Host.Netlink().NeighSet(entry); err != nil {
 		return os.NewSyscallError("add a neighbour", err)
 	}
 	return end.Host.Sysctl("ipv6/conf/all/disable_ipv6", "1")
@@ -161,10 +150,12 @@ func (l *Lab) Fit(j agent.Job) (agent.Job, error) {
 	if err != nil {
 		return j, err
 	}
-	j.Addr = netip.AddrPortFrom(l.addr(l.pair.B), Port)
+	j.Addr = netip.AddrPortFrom(l.pair.B.IPv4, Port)
 	// A tuned receiver shares its core with the NAPI thread, so spinning would starve that.
 	j.Sleep = l.opts.Tuned
-	j.Window = transport.DefaultRing * 3 / 4 * sender.PerSlot(receiver, j.Sizes(), j.Batch)
+	if j.Window == 0 && !j.Windowless {
+		j.Window = transport.DefaultRing * 3 / 4 * sender.PerSlot(receiver, j.Sizes(), j.Batch)
+	}
 	// An XDP program gives veth a poll loop, so a polling socket gets one too.
 	if receiver.NeedsNAPI != l.polled && !l.opts.Tuned && !l.opts.Segmented {
 		l.polled = receiver.NeedsNAPI
@@ -173,9 +164,9 @@ func (l *Lab) Fit(j agent.Job) (agent.Job, error) {
 	return j, err
 }
 
-// Offloaded is the CPU time of the NAPI threads so far.
+// Offloaded is the CPU time so far of the NAPI threads, and of ksoftirqd on the receiver's cores.
 func (l *Lab) Offloaded() (total time.Duration) {
-	for _, pid := range l.napi {
+	for _, pid := range l.threads {
 		total += cpuTime(pid)
 	}
 	return total

@@ -47,7 +47,7 @@ func tune(a, b *testenv.Link, cores unix.CPUSet) ([]int, error) {
 	if err := b.Host.Do(func() error { return writeSysfs("class/net/"+b.Name+"/threaded", "1") }); err != nil {
 		return nil, fmt.Errorf("turn on threaded NAPI: %w: leave out --tuned", err)
 	}
-	threads := napiThreads(b.Name)
+	threads := threadsNamed(func(name string) bool { return strings.HasPrefix(name, "napi/"+b.Name+"-") })
 	if len(threads) == 0 {
 		return nil, errors.New("the NAPI threads are hidden, as in a container: use the host's PID namespace, or leave out --tuned")
 	}
@@ -97,10 +97,19 @@ func writeSysfs(path, value string) error {
 	return os.NewSyscallError("write", cmp.Or(err, unix.Close(fd)))
 }
 
-func napiThreads(iface string) (pids []int) {
+// softirqThreads finds none in a container, which hides them.
+func softirqThreads(cores unix.CPUSet) []int {
+	return threadsNamed(func(name string) bool {
+		number, found := strings.CutPrefix(name, "ksoftirqd/")
+		core, err := strconv.Atoi(number)
+		return found && err == nil && cores.IsSet(core)
+	})
+}
+
+func threadsNamed(matches func(name string) bool) (pids []int) {
 	files, _ := filepath.Glob("/proc/[0-9]*/comm") // the pattern is valid
 	for _, file := range files {
-		if name, err := os.ReadFile(file); err == nil && strings.HasPrefix(string(name), "napi/"+iface+"-") {
+		if name, err := os.ReadFile(file); err == nil && matches(strings.TrimSpace(string(name))) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			pids = append(pids, pid)
 		}

@@ -46,8 +46,8 @@ func (f *Flow) ask(more func(sent uint64, now time.Duration) bool) error {
 		outstanding, sending := int(c.Sent-c.Received-c.Missing), more(c.Sent, now)
 		var err error
 		switch {
-		case sending && outstanding+f.Batch <= f.Window:
-			n := uint64(f.Batch)
+		case sending && outstanding < f.Window:
+			n := uint64(min(f.Batch, f.Window-outstanding))
 			if paced {
 				poller.Poll(count)
 				n = min(n, f.dueBy(now)-c.Sent)

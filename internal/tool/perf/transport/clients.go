@@ -18,9 +18,8 @@ type clients struct {
 	count, turn uint32
 }
 
-// OpenClients opens a [Poller] whose messages come from n peers. Over IPv6 each
-// has an address of its own. Over IPv4, those that PeerNet4 has no room for differ
-// in their ports.
+// OpenClients opens a [Poller] whose messages come from n peers. Those that PeerNet
+// has no room for differ in their ports.
 func OpenClients(o Options, n int) (Conn, error) {
 	c, err := newRaw(o, (*raw).takeAll)
 	if err != nil {
@@ -30,17 +29,10 @@ func OpenClients(o Options, n int) (Conn, error) {
 }
 
 func (c *clients) source(i uint32) netip.AddrPort {
-	const firstPort, hosts4 = 10000, 1<<16 - 2
-	if c.flow.Dst.Addr().Is4() {
-		a := PeerNet4.Addr().As4()
-		binary.BigEndian.PutUint16(a[2:], uint16(1+i%hosts4))
-		return netip.AddrPortFrom(netip.AddrFrom4(a), uint16(firstPort+i/hosts4))
-	}
-	// An odd factor scatters the peers over the prefix, and repeats none.
-	a := PeerNet6.Addr().As16()
-	binary.BigEndian.PutUint32(a[6:], i*2654435761)
-	a[15] = 1
-	return netip.AddrPortFrom(netip.AddrFrom16(a), firstPort)
+	const firstPort, hosts = 10000, 1<<16 - 2
+	a := PeerNet.Addr().As4()
+	binary.BigEndian.PutUint16(a[2:], uint16(1+i%hosts))
+	return netip.AddrPortFrom(netip.AddrFrom4(a), uint16(firstPort+i/hosts))
 }
 
 func (c *clients) Send(messages [][]byte) error {

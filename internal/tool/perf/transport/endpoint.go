@@ -54,14 +54,12 @@ func openEndpoint(o Options, config dgram.Config) (Conn, error) {
 	if o.Sleep {
 		config.Spin = -1
 	}
+	config.Coalesce = o.Coalesce
 	c := &endpoint{config: config}
 	var err error
-	switch {
-	case o.Group.IsValid():
-		c.Endpoint, err = openGroup(o, config)
-	case o.Peer.IsValid():
+	if o.Peer.IsValid() {
 		c.Endpoint, err = config.Dial(context.Background(), "udp", o.Peer.String())
-	default:
+	} else {
 		c.Endpoint, err = config.Listen(context.Background(), "udp", o.Local.String())
 	}
 	if err != nil {
@@ -76,7 +74,15 @@ func openEndpoint(o Options, config dgram.Config) (Conn, error) {
 			c.replyErr = err
 		}
 	}
-	return c, nil
+	switch o.Calls {
+	case "":
+		return c, nil
+	case Send:
+		return oneByOne{c}, nil
+	case Post:
+		return newPoster(c, o), nil
+	}
+	return withCalls(c, c.Endpoint, c.Endpoint, o)
 }
 
 func (c *endpoint) Connect(peer netip.AddrPort) error {

@@ -29,12 +29,9 @@ type Conn interface {
 	Close() error
 }
 
-// PeerNet4 and PeerNet6 have the addresses that [OpenClients] speaks for. The
-// listener needs a route to them by way of the sender.
-var (
-	PeerNet4 = netip.MustParsePrefix("198.19.0.0/16")
-	PeerNet6 = netip.MustParsePrefix("2001:db8:ffff::/48")
-)
+// PeerNet has the addresses that [OpenClients] speaks for. The listener needs a
+// route to them by way of the sender.
+var PeerNet = netip.MustParsePrefix("198.19.0.0/16")
 
 // Poller is a Conn that can receive without waiting.
 type Poller interface {
@@ -50,9 +47,9 @@ type Options struct {
 	Batch int            // most messages in a Send
 	Flows int            // connections that share the interface
 	Sleep bool           // a receiver never spins
-	// Group, if valid, is the multicast group that takes the place of Local's
-	// or Peer's address. That address then only names the interface.
-	Group netip.Addr
+	// Calls, if set, are how an endpoint or the udp transport is used.
+	Calls    Calls
+	Coalesce bool // see dgram.Config
 }
 
 // gathers reports whether a receiver gains from [gather]: it spins, and nobody

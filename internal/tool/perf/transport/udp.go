@@ -9,6 +9,7 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,14 +24,18 @@ type udp struct {
 	raw  syscall.RawConn
 	size int
 	buf  []byte
-	// connected is false for a listener that answers many peers.
-	connected bool
 }
 
-func openUDP(o Options) (Conn, error) { return newUDP(o) }
+func openUDP(o Options) (Conn, error) {
+	c, err := newUDP(o)
+	if err != nil || o.Calls == "" {
+		return c, err
+	}
+	return withCalls(c, c.UDPConn, ipv4.NewPacketConn(c.UDPConn), o)
+}
 
 func newUDP(o Options) (*udp, error) {
-	c := &udp{size: o.Size, connected: o.Peer.IsValid(), buf: make([]byte, o.Size+1)} // one more shows a datagram that is too long
+	c := &udp{size: o.Size, buf: make([]byte, o.Size+1)} // one more shows a datagram that is too long
 	var err error
 	if o.Peer.IsValid() {
 		c.UDPConn, err = net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(o.Peer))
@@ -68,7 +73,6 @@ func (c *udp) control(call string, fn func(fd int) error) error {
 }
 
 func (c *udp) Connect(peer netip.AddrPort) error {
-	c.connected = true
 	addr, port := peer.Addr().Unmap(), int(peer.Port())
 	return c.control("connect", func(fd int) error {
 		if addr.Is4() {
@@ -97,13 +101,6 @@ func (c *udp) Recv(fn func([]byte)) error {
 }
 
 func (c *udp) Echo() error {
-	if !c.connected {
-		n, peer, err := c.ReadFromUDPAddrPort(c.buf)
-		if err == nil {
-			_, err = c.WriteToUDPAddrPort(c.buf[:n], peer)
-		}
-		return err
-	}
 	n, err := c.Read(c.buf)
 	if err == nil {
 		_, err = c.Write(c.buf[:n])
