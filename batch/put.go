@@ -101,9 +101,15 @@ func (l *ringLane) putEach(path *connect.Path, ps [][]byte) int {
 		*l.desc(tail) = xdp.Desc{Addr: l.Addr + uint64(offset), Len: uint32(path.Put(l.Frames[offset:], p, 0))}
 		tail++
 	}
+	return l.acceptTo(tail)
+}
+
+// acceptTo accepts the datagrams that were built before a position, one in each frame.
+func (l *ringLane) acceptTo(tail uint32) int {
 	n := int(tail - l.tail)
 	if n > 0 {
-		l.tail, l.q.stats.Accepted = tail, seq-1
+		l.tail = tail
+		l.q.stats.Accepted += uint64(n - 1)
 		l.q.accepted(tail-l.flushed >= l.batch)
 	}
 	return n

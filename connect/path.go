@@ -92,3 +92,8 @@ func (p *Path) HeaderLen() int { return p.header.Len() }
 // room for that, and for 128 bytes at least. A nonzero ecn replaces the low
 // bits of the TOS.
 func (p *Path) Put(frame, payload []byte, ecn uint8) int { return p.header.Put(frame, payload, ecn) }
+
+// PutParts is Put for a payload that is joined from parts.
+func (p *Path) PutParts(frame []byte, parts [][]byte, ecn uint8) int {
+	return p.header.PutParts(frame, parts, ecn)
+}

@@ -33,10 +33,10 @@ func (e *Endpoint) Post(ds []Datagram, flags Flags) (n int, last uint64, err err
 	if !e.allows(flags) {
 		return 0, 0, e.refuse(e.explain(flags))
 	}
-	good, refusal := checkAll(ds)
+	list := unsafe.Slice((*layer.Datagram)(unsafe.Pointer(unsafe.SliceData(ds))), len(ds))
+	good, refusal := checkAll(list)
 	if good > 0 {
-		list := unsafe.Slice((*layer.Datagram)(unsafe.Pointer(&ds[0])), good)
-		if n, last, err = layer.Post(e.c, list, layer.Flags(flags)); err != nil {
+		if n, last, err = layer.Post(e.c, list[:good], layer.Flags(flags)); err != nil {
 			return n, last, e.wrap("write", ds[n].Peer, err)
 		}
 	}
@@ -50,13 +50,9 @@ func (e *Endpoint) Post(ds []Datagram, flags Flags) (n int, last uint64, err err
 }
 
 // checkAll counts the datagrams before the first that no endpoint would take, and says why.
-func checkAll(ds []Datagram) (int, error) {
+func checkAll(ds []layer.Datagram) (int, error) {
 	for i := range ds {
-		size := 0
-		for _, part := range ds[i].Parts {
-			size += len(part)
-		}
-		switch {
+		switch size := ds[i].Size(); {
 		case size >= layer.MaxJoined:
 			return i, advice.Add(syscall.EMSGSIZE, fmt.Sprintf("the parts of a Datagram have %d bytes: send at most Info().MaxPayload", size))
 		case ds[i].ECN > 3:

@@ -1,22 +1,15 @@
 package layer
 
 import (
-	"net/netip"
-
+	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/spare"
 )
 
 // Datagram is dgram.Datagram, which has checked it.
-type Datagram struct {
-	Parts   [][]byte
-	Peer    netip.AddrPort
-	Local   netip.Addr
-	ECN     uint8
-	Context uint64
-}
+type Datagram = batch.Gathered
 
-// Dest returns its addresses.
-func (d *Datagram) Dest() Dest {
+// DestOf returns d's addresses.
+func DestOf(d *Datagram) Dest {
 	return Dest{Peer: d.Peer, Local: d.Local, ECN: d.ECN, Context: d.Context}
 }
 
@@ -33,7 +26,7 @@ func Post(l Layer, ds []Datagram, flags Flags) (n int, last uint64, err error) {
 	var joiner Joiner
 	defer joiner.Close()
 	for ; n < len(ds); n++ {
-		seq, err := l.SendTo(joiner.Join(ds[n].Parts), ds[n].Dest(), flags.Of(n, len(ds)))
+		seq, err := l.SendTo(joiner.Join(ds[n].Parts), DestOf(&ds[n]), flags.Of(n, len(ds)))
 		if err != nil {
 			return n, last, err
 		}

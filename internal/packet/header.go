@@ -90,30 +90,25 @@ func (h *Header) ipAt() int {
 // and does not overlap payload. It has one caller at a time.
 func (h *Header) Put(frame, payload []byte, ecn uint8) int { return put(h, frame, payload, ecn) }
 
-// putWithECN builds the frame without ECN and then sets the bits. The UDP checksum
-// does not cover them, so only the IPv4 header checksum needs an update.
-func putWithECN(h *Header, frame, payload []byte, ecn uint8) int {
-	n := put(h, frame, payload, 0)
-	ip := (*[12]byte)(frame[h.ipAt():])
-	if ecn &= ecnMask; h.Len() > ethLen+ipv6Len {
-		ip[1] = ip[1]&^(ecnMask<<4) | ecn<<4
-		return n
+func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
+	if ecn == 0 {
+		return h.PutParts(frame, [][]byte{payload}, 0)
 	}
-	// Subtract the old ECN bits from the checksum and add the new (RFC 1624).
-	check := uint64(^binary.LittleEndian.Uint16(ip[10:])) + word(^uint16(ip[1]&ecnMask)) + word(uint16(ecn))
-	ip[1] = ip[1]&^ecnMask | ecn
-	binary.LittleEndian.PutUint16(ip[10:], ^fold32(uint32(check)))
+	n := put(h, frame, payload, 0)
+	h.setECN(frame, ecn)
 	return n
 }
 
-func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
-	if ecn != 0 {
-		return putWithECN(h, frame, payload, ecn)
-	}
+// PutParts is Put for a payload that is joined from parts.
+func (h *Header) PutParts(frame []byte, parts [][]byte, ecn uint8) int {
 	n := h.Len()
 	f := (*[128]byte)(frame)
 	*(*[64]byte)(f[:]) = h.raw
-	size := uint16(udpLen + len(payload))
+	end := n
+	for _, part := range parts {
+		end += copy(frame[end:end+len(part):len(frame)], part)
+	}
+	size := uint16(udpLen + end - n)
 	at := h.ipAt()
 	// Reads go to h: reading back from frame would wait for the stores.
 	from, to := (*[12]byte)(h.raw[at:]), (*[12]byte)(f[at:])
@@ -132,15 +127,30 @@ func putGeneric(h *Header, frame, payload []byte, ecn uint8) int {
 	}
 	tail := (*[4]byte)(f[n-4:])
 	binary.BigEndian.PutUint16(tail[:], size)
-	end := n + len(payload)
-	copy(frame[n:end:len(frame)], payload)
 	// The length counts twice: in the pseudo-header and in the UDP header.
-	check := ^fold(sum(payload, uint64(partial)+2*word(size)))
+	check := ^fold(sum(frame[n:end], uint64(partial)+2*word(size)))
 	if check == 0 {
 		check = 0xffff // zero would mean no checksum
 	}
 	binary.LittleEndian.PutUint16(tail[2:], check)
+	if ecn != 0 {
+		h.setECN(frame, ecn)
+	}
 	return end
+}
+
+// setECN marks a finished frame. The UDP checksum does not cover the bits, so only the
+// IPv4 header checksum needs an update.
+func (h *Header) setECN(frame []byte, ecn uint8) {
+	ip := (*[12]byte)(frame[h.ipAt():])
+	if ecn &= ecnMask; h.Len() > ethLen+ipv6Len {
+		ip[1] = ip[1]&^(ecnMask<<4) | ecn<<4
+		return
+	}
+	// Subtract the old ECN bits from the checksum and add the new (RFC 1624).
+	check := uint64(^binary.LittleEndian.Uint16(ip[10:])) + word(^uint16(ip[1]&ecnMask)) + word(uint16(ecn))
+	ip[1] = ip[1]&^ecnMask | ecn
+	binary.LittleEndian.PutUint16(ip[10:], ^fold32(uint32(check)))
 }
 
 // Alike reports whether two frames have the same headers of that length, but for the
