@@ -29,8 +29,8 @@ func (c Config) Adopt(ctx context.Context, conn *net.UDPConn) (*Endpoint, error)
 }
 
 // File returns a duplicate of the endpoint's kernel socket, to pass to a successor.
-// Closing either leaves the other open. It turns UDP_GRO off, as the successor may
-// be a plain socket.
+// Closing either leaves the other open. It turns UDP_GRO and the endpoint's IP_RECVERR
+// off, as the successor may be a plain socket.
 func (e *Endpoint) File() (*os.File, error) {
 	file, err := e.base.File()
 	return file, e.fail("file", err)

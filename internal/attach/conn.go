@@ -68,11 +68,6 @@ func (c *Conn) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if o.Adopt != nil {
-		if err := c.stopMerging(); err != nil {
-			return err
-		}
-	}
 	if !c.eager {
 		return nil
 	}

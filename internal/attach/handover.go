@@ -37,6 +37,12 @@ func (c *Conn) File() (file *os.File, err error) {
 		return nil, err
 	}
 	c.socket.Offer() // first, so that the merging cannot begin again
+	if h, err := c.socket.HostSoon(); err == nil {
+		_ = h.Do(func() error { // or the endpoint hears what a socket does
+			c.socket.Overhear()
+			return nil
+		})
+	}
 	if err := c.stopMerging(); err != nil {
 		_ = file.Close()
 		return nil, err

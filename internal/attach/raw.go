@@ -22,7 +22,7 @@ func (c *Conn) Ordinary(to layer.Dest, ctl cmsg.Control) bool {
 // Expose ends the merging now, as the first RawRead would have to take from the socket
 // what is merged already.
 func (c *Conn) Expose() {
-	if c.socket.NeverMerge() {
+	if c.socket.NeverMerge() && !c.socket.Shared() {
 		_ = c.stopMerging() // which fails only once closed
 	}
 }

@@ -39,16 +39,25 @@ func (s *Socket) ReadErrors(watch bool) {
 	s.readErrors()
 }
 
-// readErrors reports whether it has left some, so that a flood holds nobody up.
+// errorsAtOnce keeps a flood from holding anybody up.
+const errorsAtOnce = 256
+
+// readErrors reports whether it has left some in the error queue.
 func (s *Socket) readErrors() (more bool) {
-	const atOnce = 256
-	if s.left.Load() {
+	if s.shared.Load() {
+		s.readEars()
+	}
+	if !s.ownsErrors() {
+		return false
+	}
+	if !s.queuesErrors() {
+		s.takePending()
 		return false
 	}
 	b := errorBuffers.Get()
 	defer errorBuffers.Put(b)
 	h, p := &b.header[0], &b.parts
-	for range atOnce {
+	for range errorsAtOnce {
 		p.point(h, nil, len(p.name), len(p.control))
 		if _, errno := s.mmsg(unix.SYS_RECVMMSG, b.header[:], unix.MSG_ERRQUEUE); errno != 0 {
 			return false
@@ -60,6 +69,27 @@ func (s *Socket) readErrors() (more bool) {
 		}
 	}
 	return true
+}
+
+// takePending reads the one error that a connected socket keeps without an error queue.
+func (s *Socket) takePending() {
+	var errno unix.Errno
+	_ = s.Control(func(int) error {
+		errno = unix.Errno(s.option(unix.SOL_SOCKET, unix.SO_ERROR))
+		return nil
+	})
+	if errno != 0 {
+		s.noteRefusal(errno)
+	}
+}
+
+// noteRefusal gives the User an ICMP error that a call has returned, where that call is
+// all that tells of it.
+func (s *Socket) noteRefusal(errno unix.Errno) {
+	if !s.queuesErrors() {
+		peer, _ := s.Peer()
+		s.user.ICMP(ICMPError{peer, errno, true})
+	}
 }
 
 // hard leaves out what may pass by itself: no route, no answer from the next hop,

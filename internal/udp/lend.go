@@ -91,7 +91,7 @@ func (s *Socket) hideReports() (which cmsg.Kinds) {
 	p := &s.program
 	p.touched = true
 	which = ^which
-	if s.owner.token != 0 && !s.raw.Load() { // the error queue may be another endpoint's
+	if s.shared.Load() && !s.raw.Load() { // the endpoint has not set them
 		which &^= errorReports
 	}
 	own := s.reporting() &^ p.asked & which
@@ -114,6 +114,7 @@ func (s *Socket) Trace(stamps bool) error {
 		}
 		unset := stamps && s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMPING) == 0
 		s.program.traced = s.program.traced || unset
+		s.markStamps()
 		s.program.own |= cmsg.Info4 | cmsg.Info6
 		set := s.setter(&err)
 		set(unset, unix.SOL_SOCKET, stamping, ownStamps)
@@ -149,13 +150,10 @@ func (s *Socket) MakeRaw(keepStamps bool) error {
 	return s.change(func(fd int) error {
 		p := &s.program
 		own := s.reporting() &^ p.asked
-		if s.owner.token != 0 {
+		if s.shared.Load() {
 			own &^= errorReports
-			if p.asked&errorReports == 0 {
-				s.leave()
-			}
 		}
-		s.left.Store(true)
+		s.closeEars()
 		s.raw.Store(true)
 		s.setReports(own, 0)
 		p.own = 0
@@ -169,12 +167,3 @@ func (s *Socket) MakeRaw(keepStamps bool) error {
 
 // Raw reports whether MakeRaw has been called.
 func (s *Socket) Raw() bool { return s.raw.Load() }
-
-// noteRefusal gives the User an ICMP error that has failed a call on a raw socket, where
-// that call is all that tells of it.
-func (s *Socket) noteRefusal(errno unix.Errno) {
-	if s.raw.Load() {
-		peer, _ := s.Peer()
-		s.user.ICMP(ICMPError{peer, errno, true})
-	}
-}

@@ -1,107 +1,58 @@
 package udp
 
-import (
-	"math/rand/v2"
-	"time"
+import "golang.org/x/sys/unix"
 
-	"golang.org/x/sys/unix"
-)
-
-// reclaimInterval bounds how long an endpoint is without its error queue after a
-// successor has given up.
-const reclaimInterval = time.Second
-
-// firstToken is more than any program sets SO_RCVLOWAT to.
-const firstToken = 1 << 30
-
-// ownership decides who turns a shared socket's error queue off. A plain reader would
-// get every peer's ICMP errors, and never empty the queue; an endpoint needs it. So
-// the last endpoint to claim the socket owns the queue, and turns it off as it leaves.
-// Its token is in SO_RCVLOWAT, which all sharers see and UDP does not use.
-//
-// Socket.state guards it.
-type ownership struct {
-	token   int         // 0 until the socket is shared
-	reclaim *time.Timer // runs from then until the endpoint leaves
-	leaving bool        // it leaves as soon as the socket is shared
-}
+// stampsMark in SO_RCVLOWAT, which all sharers see and UDP does not use, tells a successor
+// that SO_TIMESTAMPING is an endpoint's. It is more than any program sets.
+const stampsMark = 1 << 30
 
 // Shared reports whether the socket was adopted or offered.
-func (s *Socket) Shared() (shared bool) {
-	_ = s.change(func(int) error {
-		shared = s.owner.token != 0
-		return nil
-	})
-	return shared
-}
+func (s *Socket) Shared() bool { return s.shared.Load() }
 
-// Offer precedes the passing on of a duplicate. Only its first call claims the socket,
-// so it takes nothing from a successor.
+// Offer precedes the passing on of a duplicate. It turns the endpoint's error queue off for
+// good: with that, each ICMP error would fail a plain sharer's next call, and fill its buffer.
 func (s *Socket) Offer() {
+	s.lending.Lock()
+	defer s.lending.Unlock()
+	s.readErrors()
 	_ = s.change(func(int) error {
-		if s.owner.token != 0 {
+		if s.shared.Swap(true) {
 			return nil
 		}
-		s.owner.token = firstToken | rand.IntN(firstToken)
-		if !s.raw.Load() {
-			s.claim()
-		}
-		s.owner.reclaim = time.AfterFunc(reclaimInterval, s.reclaim)
-		if s.owner.leaving {
-			s.leave()
+		s.markStamps()
+		if own := errorReports &^ s.program.asked; own != 0 && !s.raw.Load() {
+			s.setReports(own, 0)
+			s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
 		}
 		return nil
 	})
 }
 
-func (s *Socket) claim() {
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, s.owner.token)
-	if s.v4 {
-		_ = unix.SetsockoptInt(s.fd, unix.SOL_IP, unix.IP_RECVERR, 1)
-	}
-	if s.v6 {
-		_ = unix.SetsockoptInt(s.fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 1)
+// markStamps needs s.state.
+func (s *Socket) markStamps() {
+	if s.program.traced && s.shared.Load() && !s.stampsMarked() {
+		_ = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, stampsMark)
 	}
 }
 
-// reclaim follows an owner that has left before this endpoint.
-func (s *Socket) reclaim() {
-	_ = s.change(func(int) error {
-		if s.left.Load() {
-			return nil
-		}
-		if s.option(unix.SOL_IP, unix.IP_RECVERR) == 0 && s.option(unix.SOL_IPV6, unix.IPV6_RECVERR) == 0 {
-			s.claim()
-		}
-		s.owner.reclaim.Reset(reclaimInterval)
+func (s *Socket) stampsMarked() bool {
+	return s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) >= stampsMark
+}
+
+// LeaveToSuccessor gives up the errors of a socket that is shared, now or later.
+func (s *Socket) LeaveToSuccessor() { s.leaving.Store(true) }
+
+// ownsErrors reports whether the endpoint may take the errors that the socket holds.
+func (s *Socket) ownsErrors() bool { return !s.raw.Load() && (!s.shared.Load() || !s.leaving.Load()) }
+
+// queuesErrors reports whether the endpoint finds ICMP errors in the socket's error queue.
+func (s *Socket) queuesErrors() (queues bool) {
+	if !s.shared.Load() || !s.ownsErrors() {
+		return s.ownsErrors()
+	}
+	_ = s.Control(func(int) error {
+		queues = s.option(unix.SOL_IP, unix.IP_RECVERR)|s.option(unix.SOL_IPV6, unix.IPV6_RECVERR) != 0
 		return nil
 	})
-}
-
-// LeaveToSuccessor gives up the error queue of a socket that is shared, now or later.
-// It turns the queue off, unless another endpoint has claimed it.
-func (s *Socket) LeaveToSuccessor() {
-	_ = s.change(func(int) error {
-		s.owner.leaving = true
-		if s.owner.token != 0 {
-			s.leave()
-		}
-		return nil
-	})
-}
-
-func (s *Socket) leave() {
-	if s.left.Swap(true) {
-		return
-	}
-	s.owner.reclaim.Stop()
-	if s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) != s.owner.token {
-		return
-	}
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_IP, unix.IP_RECVERR, 0)
-	_ = unix.SetsockoptInt(s.fd, unix.SOL_IPV6, unix.IPV6_RECVERR, 0)
-	for err := error(nil); err == nil; { // evidence of sends outlasts that
-		_, _, err = unix.Recvfrom(s.fd, nil, unix.MSG_ERRQUEUE|unix.MSG_DONTWAIT)
-	}
-	s.option(unix.SOL_SOCKET, unix.SO_ERROR) // which clears it
+	return queues
 }

@@ -124,7 +124,7 @@ func (r *Reader) readInto(p []byte) (ms []packet.Message, ok bool) {
 	var name sockaddr
 	for range retries {
 		s.mu.RLock()
-		if s.merging.Load() {
+		if s.merging.Load() || s.shared.Load() { // a sharer may turn UDP_GRO on at any time
 			s.mu.RUnlock()
 			return nil, false
 		}

@@ -207,6 +207,9 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 		return len(ps), nil
 	case IsICMP(errno):
 		s.readErrors() // the failure may have been all that told of them
+		if errno == unix.ECONNREFUSED {
+			s.noteRefusal(errno)
+		}
 	case errno == unix.ENOBUFS:
 		return len(ps), errBatchDropped
 	case errno == unix.EINVAL && len(ps) > maxBatch:

@@ -30,12 +30,9 @@ func Adopt(conn *net.UDPConn, o Options, u User) (*Socket, error) {
 	s.v4 = local.Addr().Is4() || s.wildcard && s.option(unix.SOL_IPV6, unix.IPV6_V6ONLY) == 0
 	s.peer, _ = s.Peer()
 	s.drops.last = s.usage()[unix.SK_MEMINFO_DROPS]
-	s.merging.Store(true) // until StopMerging
+	s.shared.Store(true) // whoever passed it on may go on, or keep it for the next successor
 	s.program = program{touched: true, asked: s.reporting()}
-	if s.option(unix.SOL_SOCKET, unix.SO_RCVLOWAT) >= firstToken { // an endpoint has had it
-		s.program.asked &^= errorReports
-		s.program.traced = true
-	}
+	s.program.traced = s.stampsMarked()
 	if err = s.checkAdoptable(local.Port()); err == nil {
 		err = s.configure(o, false)
 	}
@@ -47,7 +44,7 @@ func Adopt(conn *net.UDPConn, o Options, u User) (*Socket, error) {
 	if s.ReusesPort() {
 		s.ally()
 	}
-	s.Offer() // whoever passed it on may keep it for the next successor
+	s.Overhear()
 	return s, nil
 }
 

@@ -54,7 +54,8 @@ type Socket struct {
 	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
 	busy       atomic.Bool
 	batched    atomic.Bool   // it has been read through buffers, which can split what is merged
-	left       atomic.Bool   // the error queue is a successor's
+	shared     atomic.Bool   // another process may have it
+	leaving    atomic.Bool   // and is then the one to take its errors
 	raw        atomic.Bool   // the program reads or writes the descriptor
 	tos        atomic.Uint32 // as set
 	icmpErrors atomic.Uint64
@@ -64,7 +65,7 @@ type Socket struct {
 	state      sync.Mutex // is taken after mu, and guards these
 	ttl4, ttl6 uint8      // as set, or 0
 	drops      dropCount
-	owner      ownership
+	ears       []ear
 	watching   watching
 	program    program
 
@@ -120,7 +121,7 @@ func (s *Socket) configure(o Options, fresh bool) (err error) {
 		when       bool
 		v4, v6, to int
 	}{
-		{true, unix.IP_RECVERR, unix.IPV6_RECVERR, 1},
+		{fresh, unix.IP_RECVERR, unix.IPV6_RECVERR, 1},
 		{true, unix.IP_RECVTOS, unix.IPV6_RECVTCLASS, 1},
 		{s.wildcard && !o.Connects, unix.IP_PKTINFO, unix.IPV6_RECVPKTINFO, 1},
 		{o.NoLoop, unix.IP_MULTICAST_LOOP, unix.IPV6_MULTICAST_LOOP, 0},
@@ -175,11 +176,12 @@ func (s *Socket) Connect(peer netip.AddrPort, scope int) error {
 	if scope != 0 || s.peer.IsValid() {
 		s.onePeer.Store(false)
 	}
-	return s.Control(func(fd int) error {
+	return s.change(func(fd int) error {
 		if err := unix.Connect(fd, s.sockaddr(peer, scope)); err != nil {
 			return os.NewSyscallError("connect", err)
 		}
 		s.peer = peer
+		s.closeEars()
 		return nil
 	})
 }
@@ -267,8 +269,8 @@ func (s *Socket) noteDrops() {
 // Close frees the port. It is called once.
 func (s *Socket) Close() {
 	defer s.unally()
-	s.LeaveToSuccessor()
 	s.mu.Lock()
+	s.closeEars()
 	s.noteDrops()
 	fd, file := s.fd, s.polled.Load()
 	if s.watching.watched {

@@ -93,7 +93,7 @@ func (s *Socket) leavePoller() (old *epoll.File, err error) {
 // merged. Nobody may read meanwhile.
 func (s *Socket) SetQuiet() {
 	_ = s.change(func(fd int) error {
-		if s.merging.Load() && !s.Raw() {
+		if s.merging.Load() && !s.Raw() && !s.shared.Load() {
 			s.merging.Store(!stopIfEmpty(fd, false))
 		}
 		return nil
@@ -104,7 +104,7 @@ func (s *Socket) SetQuiet() {
 
 // merge turns UDP_GRO on, unless others may read the socket. It needs s.state.
 func (s *Socket) merge(fd int) {
-	if s.owner.token == 0 && !s.program.unmerging && unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
+	if !s.shared.Load() && !s.program.unmerging && unix.SetsockoptInt(fd, unix.SOL_UDP, unix.UDP_GRO, 1) == nil {
 		s.merging.Store(true)
 	}
 }

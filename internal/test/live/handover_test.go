@@ -27,70 +27,12 @@ func socketOption(t *testing.T, conn *net.UDPConn, level, name int) (value int) 
 	return value
 }
 
-func wantErrorQueue(t *testing.T, conn *net.UDPConn, f nettest.Family, want bool) {
-	t.Helper()
-	level, name := unix.SOL_IP, unix.IP_RECVERR
-	if f == nettest.IPv6 {
-		level, name = unix.SOL_IPV6, unix.IPV6_RECVERR
-	}
-	if on := socketOption(t, conn, level, name) != 0; on != want {
-		t.Fatalf("the error queue is on: %v, want %v", on, want)
-	}
-}
-
-// systemd and tableflip keep a socket of their own for the successor, without File.
-func TestAnAdoptedSocketIsLeftWithoutItsErrorQueue(t *testing.T) {
-	for name, leave := range map[string]func(*dgram.Endpoint) error{"CloseRead": (*dgram.Endpoint).CloseRead, "Close": (*dgram.Endpoint).Close} {
-		t.Run(name, func(t *testing.T) {
-			nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
-				pair := nettest.Pair(t, testenv.Options{})
-				kept := nettest.ListenUDP(t, pair.A.Host, f.Addr(pair.A, port))
-				e := takeOver(t, pair.A.Host, kernelOnly, inherit(t, kept))
-				wantErrorQueue(t, kept, f, true)
-				check(t, leave(e))
-				wantErrorQueue(t, kept, f, false)
-			})
-		})
-	}
-}
-
-func TestAPredecessorLeavesItsSuccessorsErrorQueueOn(t *testing.T) {
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
-		pair := nettest.Pair(t, testenv.Options{})
-		first := dgramtest.Listen(t, pair.A.Host, kernelOnly, f.Addr(pair.A, port))
-		second := takeOver(t, pair.A.Host, kernelOnly, inherit(t, first))
-		kept := inherit(t, second)
-		inherit(t, first) // a late File takes nothing back
-		check(t, errors.Join(first.CloseRead(), first.Close()))
-		wantErrorQueue(t, kept, f, true)
-		check(t, second.CloseRead())
-		wantErrorQueue(t, kept, f, false)
-	})
-}
-
-func TestAnEndpointTakesItsErrorQueueBackFromASuccessorThatGaveUp(t *testing.T) {
-	pair := nettest.Pair(t, testenv.Options{})
-	e := dgramtest.Listen(t, pair.A.Host, kernelOnly, v4.Addr(pair.A, port))
-	kept := inherit(t, e)
-	check(t, takeOver(t, pair.A.Host, kernelOnly, inherit(t, kept)).Close())
-	nettest.Until(t, "the error queue to be on", func() bool { return socketOption(t, kept, unix.SOL_IP, unix.IP_RECVERR) != 0 })
-	check(t, e.Close())
-	wantErrorQueue(t, kept, v4, false)
-}
-
-func TestFileAfterCloseReadHasNoErrorQueue(t *testing.T) {
-	pair := nettest.Pair(t, testenv.Options{})
-	e := dgramtest.Listen(t, pair.A.Host, kernelOnly, v4.Addr(pair.A, port))
-	check(t, e.CloseRead())
-	wantErrorQueue(t, inherit(t, e), v4, false)
-}
-
-// The token is an SO_RCVLOWAT far above any datagram's size, which would stall TCP.
-func TestTheOwnersTokenDelaysNoReader(t *testing.T) {
+// The mark of an endpoint's timestamps is an SO_RCVLOWAT far above any datagram's size, which would stall TCP.
+func TestTheMarkOfTimestampsDelaysNoReader(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		pair := nettest.Pair(t, testenv.Options{})
 		addr := f.Addr(pair.A, port)
-		e, client := dgramtest.Listen(t, pair.A.Host, kernelOnly, addr), nettest.DialUDP(t, pair.B.Host, addr)
+		e, client := dgramtest.Listen(t, pair.A.Host, dgram.Config{Path: dgram.PathKernel, Timestamps: true}, addr), nettest.DialUDP(t, pair.B.Host, addr)
 		plain := inherit(t, e)
 		check(t, e.Close())
 		if token := socketOption(t, plain, unix.SOL_SOCKET, unix.SO_RCVLOWAT); token < 1<<16 {
