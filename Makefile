@@ -17,7 +17,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 COST_PACKAGE := ./internal/attach
 FUZZTIME ?= 10s
 
-.PHONY: build build-all test fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint generate clean
+.PHONY: build build-all test test-upstream fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
@@ -34,6 +34,9 @@ test:
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
+
+test-upstream:
+	go run $(AS_ROOT) ./internal/test/upstream
 
 fuzz:
 	@set -e; grep -roE --include='*_test.go' --exclude-dir=.cache '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \

@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/internal/advice"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
+	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
@@ -56,9 +57,16 @@ func (s *Socket) create(options udp.Options) error {
 	if err != nil {
 		return err
 	}
+	if wildcard := wildcardFor(local); wildcard.IsValid() {
+		local, dual = wildcard, wildcard.Is6() && o.Network == "udp"
+		options.Shared = !o.SoleMember
+	}
 	scope, err := s.scope(local.Zone())
 	if err != nil {
 		return err
+	}
+	if scope == 0 && local.Is6() && (local.IsLinkLocalMulticast() || local.IsInterfaceLocalMulticast()) {
+		scope = s.routedLink(local)
 	}
 	if linkLocal(local) && scope == 0 {
 		return advice.Add(syscall.EINVAL, fmt.Sprintf("%v is link-local: add a zone, as in %[1]v%%eth0, or set Config.Interface", local))
@@ -83,6 +91,29 @@ func (s *Socket) create(options udp.Options) error {
 		s.readAddrs(netip.AddrPort{})
 	}
 	return err
+}
+
+// wildcardFor returns the wildcard for 224.0.0.0, ff02:: and the like, which name no group.
+// Programs give them to package net to share a port, and then join groups.
+func wildcardFor(addr netip.Addr) netip.Addr {
+	bytes := addr.As16()
+	switch {
+	case addr == netip.AddrFrom4([4]byte{224}):
+		return netip.IPv4Unspecified()
+	case bytes == [16]byte{0xff, bytes[1]}:
+		return netip.IPv6Unspecified()
+	}
+	return netip.Addr{}
+}
+
+// routedLink returns the interface on which the kernel would join a group, or 0.
+func (s *Socket) routedLink(group netip.Addr) int {
+	h, err := s.HostSoon()
+	if err != nil {
+		return 0
+	}
+	route, _ := h.Route(host.Flow{Dst: netip.AddrPortFrom(group, 0)}) // without one, the bind fails
+	return route.Link
 }
 
 // bindAddress chooses the family as package net does.
