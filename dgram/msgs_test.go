@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-	"unsafe"
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
@@ -60,9 +59,9 @@ func (r batchRig) send(t *testing.T, payload string, oob []byte) {
 
 func (r batchRig) class(value byte) []byte {
 	if r.family == nettest.IPv4 {
-		return controlMessage(unix.IPPROTO_IP, unix.IP_TOS, value)
+		return nettest.ControlMessage(unix.IPPROTO_IP, unix.IP_TOS, value)
 	}
-	return controlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(value))
+	return nettest.ControlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(value))
 }
 
 // reportClass has the kernel socket read the TOS or traffic class of each datagram.
@@ -95,16 +94,6 @@ func (r batchRig) destination(t *testing.T, oob []byte) net.IP {
 	var cm ipv6.ControlMessage
 	nettest.Check(t, cm.Parse(oob))
 	return cm.Dst
-}
-
-func controlMessage[T byte | uint16 | int32](level, typ int32, value T) []byte {
-	size := int(unsafe.Sizeof(value))
-	b := make([]byte, unix.CmsgSpace(size))
-	h := (*unix.Cmsghdr)(unsafe.Pointer(&b[0]))
-	h.Level, h.Type = level, typ
-	h.SetLen(unix.CmsgLen(size))
-	*(*T)(unsafe.Pointer(&b[unix.CmsgLen(0)])) = value
-	return b
 }
 
 func TestReadBatchScattersAndTruncates(t *testing.T) {
@@ -164,7 +153,7 @@ func TestWriteBatchGathersSegmentsAndMarks(t *testing.T) {
 		if r.family == nettest.IPv6 {
 			first = netip.MustParseAddr("2001:db8::1")
 		}
-		segment := controlMessage(unix.IPPROTO_UDP, unix.UDP_SEGMENT, uint16(4))
+		segment := nettest.ControlMessage(unix.IPPROTO_UDP, unix.UDP_SEGMENT, uint16(4))
 		ms := []ipv4.Message{
 			{Addr: to, Buffers: [][]byte{[]byte("gat"), nil, []byte("her")}, OOB: r.source(first)},
 			{Addr: to, Buffers: [][]byte{[]byte("aaaabb"), []byte("bbc")}, OOB: slices.Concat(r.source(r.second.Addr()), segment, r.class(2))},
@@ -213,10 +202,10 @@ func TestWriteBatchFlushesOnceAndStopsAtAnError(t *testing.T) {
 		for name, bad := range map[string]ipv4.Message{
 			"TCP address":   {Addr: &net.TCPAddr{}},
 			"cut header":    {OOB: []byte{1, 2, 3}},
-			"cut body":      {OOB: controlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(1))[:unix.CmsgLen(2)]},
-			"short PKTINFO": {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_PKTINFO, int32(1))},
-			"TTL of 0":      {OOB: controlMessage(unix.IPPROTO_IP, unix.IP_TTL, int32(0))},
-			"unknown type":  {OOB: controlMessage(unix.IPPROTO_IP, 200, byte(0))},
+			"cut body":      {OOB: nettest.ControlMessage(unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int32(1))[:unix.CmsgLen(2)]},
+			"short PKTINFO": {OOB: nettest.ControlMessage(unix.IPPROTO_IP, unix.IP_PKTINFO, int32(1))},
+			"TTL of 0":      {OOB: nettest.ControlMessage(unix.IPPROTO_IP, unix.IP_TTL, int32(0))},
+			"unknown type":  {OOB: nettest.ControlMessage(unix.IPPROTO_IP, 200, byte(0))},
 		} {
 			if n, err := e.WriteBatch([]ipv4.Message{good, bad, good}, 0); n != 1 || !errors.Is(err, syscall.EINVAL) {
 				t.Fatalf("%s: WriteBatch = %d, %v; want 1, EINVAL", name, n, err)

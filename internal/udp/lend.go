@@ -65,12 +65,14 @@ func (s *Socket) Lend(fn func(fd uintptr)) error {
 	return s.Control(func(fd int) error {
 		v4, v6 := s.hopLimits()
 		watched, sharing := s.hideReports(), s.sharing()
+		inherited := s.reporting()&errorReports != 0 && !s.wantsErrors.Load()
 		s.merging.Store(true)  // as fn may turn it on
 		s.onePeer.Store(false) // or connect anew
 		defer func() {
 			s.state.Lock()
 			defer s.state.Unlock()
 			s.program.asked = s.program.asked&^watched | s.reporting()&watched
+			s.wantsErrors.Store(s.reporting()&errorReports != 0 && !inherited)
 			s.setReports(s.program.own&watched, 1)
 			if now := s.sharing(); now != sharing {
 				s.program.sharing = now

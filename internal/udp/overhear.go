@@ -117,7 +117,7 @@ func (s *Socket) readEars() (more bool) {
 		}
 		return nil
 	})
-	if len(heard) == 0 || s.queuesErrors() {
+	if len(heard) == 0 || s.queuesErrors() || s.wantsErrors.Load() {
 		return more
 	}
 	local, _ := s.Local()

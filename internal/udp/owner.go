@@ -43,7 +43,9 @@ func (s *Socket) stampsMarked() bool {
 func (s *Socket) LeaveToSuccessor() { s.leaving.Store(true) }
 
 // ownsErrors reports whether the endpoint may take the errors that the socket holds.
-func (s *Socket) ownsErrors() bool { return !s.raw.Load() && (!s.shared.Load() || !s.leaving.Load()) }
+func (s *Socket) ownsErrors() bool {
+	return !s.raw.Load() && !s.wantsErrors.Load() && (!s.shared.Load() || !s.leaving.Load())
+}
 
 // queuesErrors reports whether the endpoint finds ICMP errors in the socket's error queue.
 func (s *Socket) queuesErrors() (queues bool) {

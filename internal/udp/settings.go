@@ -111,6 +111,8 @@ func (s *Socket) readSettings() Settings {
 	switch {
 	case s.raw.Load():
 		set.Foreign = "had a Read or Write through SyscallConn"
+	case s.wantsErrors.Load():
+		set.Foreign = "IP_RECVERR or IPV6_RECVERR"
 	case s.v6 && class != set.TOS:
 		set.Foreign = "an IP_TOS that differs from IPV6_TCLASS"
 	case s.v4 && (mode == unix.IP_PMTUDISC_DONT || mode == unix.IP_PMTUDISC_INTERFACE || mode == unix.IP_PMTUDISC_OMIT):

@@ -51,14 +51,15 @@ type Socket struct {
 	wildcard bool
 	cookie   uint64 // set if it is among the allies
 
-	polled     atomic.Pointer[epoll.File] // has fd, from the first Wait
-	busy       atomic.Bool
-	batched    atomic.Bool   // it has been read through buffers, which can split what is merged
-	shared     atomic.Bool   // another process may have it
-	leaving    atomic.Bool   // and is then the one to take its errors
-	raw        atomic.Bool   // the program reads or writes the descriptor
-	tos        atomic.Uint32 // as set
-	icmpErrors atomic.Uint64
+	polled      atomic.Pointer[epoll.File] // has fd, from the first Wait
+	busy        atomic.Bool
+	batched     atomic.Bool   // it has been read through buffers, which can split what is merged
+	shared      atomic.Bool   // another process may have it
+	leaving     atomic.Bool   // and is then the one to take its errors
+	wantsErrors atomic.Bool   // the program has turned the error queue on, and so reads it
+	raw         atomic.Bool   // the program reads or writes the descriptor
+	tos         atomic.Uint32 // as set
+	icmpErrors  atomic.Uint64
 
 	lending sync.Mutex // is taken before mu, and held while the reports are not as the endpoint needs them
 

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -80,4 +81,15 @@ func Read(t testing.TB, c net.PacketConn) ([]byte, netip.AddrPort) {
 	n, from, err := c.ReadFrom(buf)
 	Check(t, err)
 	return append([]byte{}, buf[:n]...), AddrPort(from)
+}
+
+// ControlMessage returns one that holds value.
+func ControlMessage[T byte | uint16 | int32](level, typ int32, value T) []byte {
+	size := int(unsafe.Sizeof(value))
+	b := make([]byte, unix.CmsgSpace(size))
+	h := (*unix.Cmsghdr)(unsafe.Pointer(&b[0]))
+	h.Level, h.Type = level, typ
+	h.SetLen(unix.CmsgLen(size))
+	*(*T)(unsafe.Pointer(&b[unix.CmsgLen(0)])) = value
+	return b
 }

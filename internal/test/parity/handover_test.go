@@ -40,11 +40,6 @@ func adopt(t *testing.T, l *testenv.Link, plain *net.UDPConn) *dgram.Endpoint {
 	return e
 }
 
-func awaitRings(t *testing.T, e *dgram.Endpoint) {
-	t.Helper()
-	nettest.Until(t, "the rings", func() bool { return e.Info().Path == dgram.PathXDP })
-}
-
 func setOption(t *testing.T, c syscall.Conn, level, name, value int) {
 	t.Helper()
 	raw, err := c.SyscallConn()

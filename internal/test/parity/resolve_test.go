@@ -1,4 +1,4 @@
-package dgram_test
+package parity
 
 import (
 	"context"

@@ -1,16 +1,16 @@
-package dgram_test
+package parity
 
 import (
+	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"syscall"
 	"testing"
-	"time"
 
+	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"golang.org/x/sys/unix"
 
@@ -19,45 +19,6 @@ import (
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/testenv"
 )
-
-func TestAnEmptyReadTakesNothing(t *testing.T) {
-	likeASocket(t, func(s *subject) {
-		read := func(size int) {
-			n, err := s.Read(make([]byte, size))
-			s.note("%d %s", n, findable(err))
-		}
-		read(0)
-		s.arrive(3)
-		read(0)
-		read(9)
-		s.check(s.SetDeadline(time.Now()))
-		read(0)
-		s.check(s.Close())
-		read(0)
-	})
-}
-
-func TestICMPErrorsAreNestedAsASockets(t *testing.T) {
-	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
-		p := nettest.Pair(t, testenv.Options{})
-		to := nettest.IPv4.Addr(p.B, 1)
-		refusal := func(c net.Conn) error {
-			nettest.Check(t, c.SetDeadline(time.Now().Add(nettest.Patience)))
-			_, err := c.Write([]byte("x"))
-			nettest.Check(t, err)
-			_, err = c.Read(make([]byte, 1))
-			return err
-		}
-		e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: path}, to)
-		got, want := refusal(e), refusal(nettest.DialUDP(t, p.A.Host, to))
-		if findable(got) != findable(want) || errors.Unwrap(got).Error() != errors.Unwrap(want).Error() || !dgram.IsICMP(got) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-		if _, err := e.Write(make([]byte, 1<<16)); err == nil || dgram.IsICMP(err) {
-			t.Errorf("an oversize Write gave %v, as an ICMP error", err)
-		}
-	})
-}
 
 // A router that fragments despite DF needs them to differ.
 func TestDatagramsHaveIPv4IDsOfTheirOwn(t *testing.T) {
@@ -83,6 +44,39 @@ func TestDatagramsHaveIPv4IDsOfTheirOwn(t *testing.T) {
 	if n := e.Stats().KernelSent; n > 0 {
 		t.Errorf("the kernel sent %d", n)
 	}
+}
+
+// The test is that router. With one ID for all, the half that is left of one datagram
+// would be joined to a half of each later one.
+func TestALostFragmentCostsOneDatagram(t *testing.T) {
+	both(t, dgram.Config{}, func(w *world, open opener, _ bool) {
+		if w.family == nettest.IPv6 { // whose routers never fragment
+			return
+		}
+		const count, lost, head, cut = 100, 10, 14 + 20, 64
+		c, peer := open(w, w.address("A:7001"), w.address("B:9000")), nettest.ListenUDP(w.t, w.b, w.address("B:9000"))
+		for i := range count {
+			_, err := c.Write(bytes.Repeat([]byte{byte(i)}, 100))
+			check(w.t, err)
+			nettest.Read(w.t, peer)
+		}
+		router := nettest.NewTap(w.t, w.links[0].A)
+		for i, p := range w.taps[0].UDP() {
+			ip, _ := p.NetworkLayer().(*layers.IPv4)
+			ether, _ := p.LinkLayer().(*layers.Ethernet)
+			for j, part := range [][]byte{p.Data()[head : head+cut], p.Data()[head+cut:]} {
+				ip.Flags, ip.FragOffset = layers.IPv4MoreFragments*layers.IPv4Flag(1-j), uint16(j*cut/8)
+				frame, complete := gopacket.NewSerializeBuffer(), gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+				check(w.t, gopacket.SerializeLayers(frame, complete, ether, ip, gopacket.Payload(part)))
+				if i != lost || j != 0 {
+					router.Inject(frame.Bytes())
+				}
+			}
+		}
+		for range count - 1 {
+			nettest.Read(w.t, peer)
+		}
+	})
 }
 
 func TestAFlowHasOneLabelOnBothLanes(t *testing.T) {

@@ -1,4 +1,4 @@
-package dgram_test
+package parity
 
 import (
 	"net"
@@ -74,6 +74,20 @@ func TestAClientsOwnSocketGetsItsDatagramsBesideAnAdoptedOne(t *testing.T) {
 		_, err := client.Write([]byte("mine"))
 		nettest.Check(t, err)
 		nettest.Read(t, own)
+	})
+}
+
+// This is how x/net's manual has a program share a port and join groups.
+func TestListeningOnTheBaseOfGroupsIsASharedWildcard(t *testing.T) {
+	t.Parallel()
+	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+		p, base := nettest.Pair(t, testenv.Options{}), map[nettest.Family]string{nettest.IPv4: "224.0.0.0:7", nettest.IPv6: "[ff02::]:7"}[f]
+		plain := nettest.In(t, p.A.Host, func() (net.PacketConn, error) { return net.ListenPacket("udp", base) })
+		defer plain.Close()
+		e := dgramtest.Listen(t, p.A.Host, dgram.Config{}, netip.MustParseAddrPort(base))
+		if got, want := e.LocalAddr().String(), plain.LocalAddr().String(); got != want {
+			t.Errorf("the endpoint is at %s, and a socket at %s", got, want)
+		}
 	})
 }
 

@@ -1,4 +1,4 @@
-package dgram_test
+package parity
 
 import (
 	"errors"
@@ -57,8 +57,8 @@ func findable(err error) string {
 		" closed:", errors.Is(err, net.ErrClosed), " connected:", errors.Is(err, net.ErrWriteToConnected))
 }
 
-// transcript uses two sockets, and says what it saw.
-func transcript(t *testing.T, listener, dialled udpConn, peer *net.UDPConn, family nettest.Family) (lines []string) {
+// useMethods uses two sockets, and says what it saw.
+func useMethods(t *testing.T, listener, dialled udpConn, peer *net.UDPConn, family nettest.Family) (lines []string) {
 	note := func(values ...any) {
 		if err, ok := values[len(values)-1].(error); ok {
 			values[len(values)-1] = findable(err)
@@ -121,8 +121,8 @@ func TestMethodsAndErrorsAreAUDPConns(t *testing.T) {
 		nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
 			p := nettest.Pair(t, testenv.Options{})
 			peer, c := nettest.ListenUDP(t, p.B.Host, family.Addr(p.B, 9)), dgram.Config{Path: path, MaxDelay: -1}
-			want := transcript(t, nettest.ListenUDP(t, p.A.Host, family.Addr(p.A, 7)), nettest.DialUDP(t, p.A.Host, family.Addr(p.B, 9)), peer, family)
-			got := transcript(t, dgramtest.Listen(t, p.A.Host, c, family.Addr(p.A, 7)), dgramtest.Dial(t, p.A.Host, c, family.Addr(p.B, 9)), peer, family)
+			want := useMethods(t, nettest.ListenUDP(t, p.A.Host, family.Addr(p.A, 7)), nettest.DialUDP(t, p.A.Host, family.Addr(p.B, 9)), peer, family)
+			got := useMethods(t, dgramtest.Listen(t, p.A.Host, c, family.Addr(p.A, 7)), dgramtest.Dial(t, p.A.Host, c, family.Addr(p.B, 9)), peer, family)
 			for i := range want {
 				if got[i] != want[i] {
 					t.Errorf("step %d\n got %swant %s", i, got[i], want[i])
@@ -155,4 +155,43 @@ func TestOpeningFailsWithNetsTypes(t *testing.T) {
 			t.Errorf("%v\n got %s: %v\nwant %s: %v", c, findable(got), got, findable(want), want)
 		}
 	}
+}
+
+func TestAnEmptyReadTakesNothing(t *testing.T) {
+	likeASocket(t, func(s *subject) {
+		read := func(size int) {
+			n, err := s.Read(make([]byte, size))
+			s.note("%d %s", n, findable(err))
+		}
+		read(0)
+		s.arrive(3)
+		read(0)
+		read(9)
+		s.check(s.SetDeadline(time.Now()))
+		read(0)
+		s.check(s.Close())
+		read(0)
+	})
+}
+
+func TestICMPErrorsAreNestedAsASockets(t *testing.T) {
+	dgramtest.EachPath(t, func(t *testing.T, path dgram.Path) {
+		p := nettest.Pair(t, testenv.Options{})
+		to := nettest.IPv4.Addr(p.B, 1)
+		refusal := func(c net.Conn) error {
+			nettest.Check(t, c.SetDeadline(time.Now().Add(nettest.Patience)))
+			_, err := c.Write([]byte("x"))
+			nettest.Check(t, err)
+			_, err = c.Read(make([]byte, 1))
+			return err
+		}
+		e := dgramtest.Dial(t, p.A.Host, dgram.Config{Path: path}, to)
+		got, want := refusal(e), refusal(nettest.DialUDP(t, p.A.Host, to))
+		if findable(got) != findable(want) || errors.Unwrap(got).Error() != errors.Unwrap(want).Error() || !dgram.IsICMP(got) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+		if _, err := e.Write(make([]byte, 1<<16)); err == nil || dgram.IsICMP(err) {
+			t.Errorf("an oversize Write gave %v, as an ICMP error", err)
+		}
+	})
 }

@@ -1,4 +1,4 @@
-package dgram_test
+package parity
 
 import (
 	"bytes"
@@ -47,7 +47,9 @@ type socket interface {
 func likeASocket(t *testing.T, program func(*subject)) {
 	t.Parallel()
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
+		t.Parallel()
 		p := nettest.Pair(t, testenv.Options{})
+		check(t, errors.Join(p.B.Host.Sysctl("ipv4/icmp_ratemask", "0"), p.B.Host.Sysctl("ipv6/icmp/ratelimit", "0")))
 		peer := nettest.ListenUDP(t, p.B.Host, f.Addr(p.B, 9))
 		var want []string
 		for i, c := range []*dgram.Config{nil, {}, {Interface: p.A.Name}, {Interface: p.A.Name, Path: dgram.PathXDP, Firewall: dgram.FirewallBypass}} {
@@ -98,10 +100,7 @@ func (s *subject) note(format string, values ...any) {
 
 func (s *subject) set(level, name, value int) {
 	s.t.Helper()
-	raw, err := s.SyscallConn()
-	s.check(err)
-	s.check(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, name, value) }))
-	s.check(err)
+	setOption(s.t, s.socket, level, name, value)
 }
 
 func (s *subject) setIP(v4, v6, value int) {
@@ -110,7 +109,7 @@ func (s *subject) setIP(v4, v6, value int) {
 }
 
 func (s *subject) message(v4, v6 int, value int32) []byte {
-	return controlMessage(int32(pick(s, unix.SOL_IP, unix.SOL_IPV6)), int32(pick(s, v4, v6)), value)
+	return nettest.ControlMessage(int32(pick(s, unix.SOL_IP, unix.SOL_IPV6)), int32(pick(s, v4, v6)), value)
 }
 
 func (s *subject) send(oob []byte) {
@@ -236,7 +235,7 @@ func TestWriteMsgUDPHonoursControlMessages(t *testing.T) {
 			}
 		})
 		s.by(dgram.PathKernel, func() {
-			s.noteWire(tap, slices.Concat(ttl, controlMessage(unix.SOL_SOCKET, unix.SO_MARK, int32(3))))
+			s.noteWire(tap, slices.Concat(ttl, nettest.ControlMessage(unix.SOL_SOCKET, unix.SO_MARK, int32(3))))
 			s.noteWire(tap, s.message(unix.IP_RETOPTS, unix.IPV6_DONTFRAG, int32(pick(s, 0x01010101, 1))))
 		})
 		for _, bad := range [][]byte{s.message(unix.IP_TTL, unix.IPV6_HOPLIMIT, 256), s.message(200, 200, 0), s.through(999)} {
@@ -330,6 +329,46 @@ func TestAConnectedEndpointHearsOfAClosedPortAfterARawWrite(t *testing.T) {
 				_, err := c.Write([]byte("x"))
 				return errors.Is(err, syscall.ECONNREFUSED)
 			})
+		}
+	})
+}
+
+// As tracepath does.
+func TestAProgramThatAsksForTheErrorQueueGetsIt(t *testing.T) {
+	likeASocket(t, func(s *subject) {
+		s.setIP(unix.IP_RECVERR, unix.IPV6_RECVERR, 1)
+		_, _, err := s.WriteMsgUDPAddrPort([]byte("anyone?"), nil, netip.AddrPortFrom(s.to.Addr(), 1))
+		s.check(err)
+		_, err = s.Read(make([]byte, 1))
+		s.note("%s", findable(err))
+		raw, err := s.SyscallConn()
+		s.check(err)
+		s.check(raw.Control(func(fd uintptr) {
+			p, oob := make([]byte, 16), make([]byte, 256)
+			n, oobn, _, _, err := unix.Recvmsg(int(fd), p, oob, unix.MSG_ERRQUEUE)
+			s.note("%q %x %v", p[:max(n, 0)], oob[:oobn], err)
+		}))
+		s.setIP(unix.IP_RECVERR, unix.IPV6_RECVERR, 0)
+		s.by(dgram.PathXDP, func() { s.send(nil) })
+		nettest.Read(s.t, s.peer)
+	})
+}
+
+func TestPKTINFOsInterfaceCarriesTheReply(t *testing.T) {
+	both(t, dgram.Config{}, func(w *world, open opener, fast bool) {
+		w.run(w.a, `$IP route add $FAR via $B1; $IP route add $FARNET via $B`)
+		c, _ := open(w, w.address("ANY:7001"), netip.AddrPort{}).(socket)
+		s := &subject{socket: c, t: w.t, family: w.family, to: w.address("FAR:9000")}
+		peer := nettest.ListenUDP(w.t, w.b, s.to)
+		for range rounds {
+			s.send(s.through(w.links[0].A.Index))
+			nettest.Read(w.t, peer)
+		}
+		if first, second := len(w.taps[0].UDP()), len(w.taps[1].UDP()); first != rounds || second != 0 {
+			w.t.Errorf("veth0 carried %d and veth1 %d", first, second)
+		}
+		if n := nettest.Counters(w.t, w.a).OutDatagrams; fast && n == rounds {
+			w.t.Error("the rings carried none")
 		}
 	})
 }
