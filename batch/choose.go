@@ -29,10 +29,10 @@ const (
 
 // choice remembers that choose has opened a ring to the datagrams that fit it.
 type choice struct {
-	version    uint64 // of the queue; the choice holds while they are equal
-	link       int
-	gated      bool // it holds for one flow only
-	peer, from netip.AddrPort
+	version      uint64 // of the queue; the choice holds while they are equal
+	link, member int
+	gated        bool // it holds for one flow only
+	peer, from   netip.AddrPort
 }
 
 // SetGate puts a gate before the rings, or with nil takes it away.
@@ -47,14 +47,14 @@ func (q *Queue) Reconsider() { q.version++ }
 // chosen reports that choose would say byRing, and that the ring is q.ring.
 func (q *Queue) chosen(path *connect.Path, size int) bool {
 	c := &q.choice
-	return size < path.Fits && c.version == q.version && c.link == path.Interface &&
+	return size < path.Fits && c.version == q.version && c.link == path.Interface && c.member == path.Member &&
 		(!c.gated || c.peer == path.Peer && c.from == path.From())
 }
 
 // choose is the one place that decides between the lanes. With byRing it makes
 // q.ring the path's. Its error says that the datagram cannot leave by any lane.
 func (q *Queue) choose(path *connect.Path, size int, o Options) (way, error) {
-	l := q.laneOf(path.Interface)
+	l := q.laneOf(path.Interface, path.Member)
 	if l == nil || size >= path.Fits {
 		return bySocket, nil
 	}
@@ -76,6 +76,6 @@ func (q *Queue) choose(path *connect.Path, size int, o Options) (way, error) {
 		return bySocket, nil
 	}
 	q.ring = l
-	q.choice = choice{q.version, path.Interface, q.gate != nil, path.Peer, path.From()}
+	q.choice = choice{q.version, path.Interface, path.Member, q.gate != nil, path.Peer, path.From()}
 	return byRing, nil
 }

@@ -187,11 +187,11 @@ func (q *Queue) Drained() bool {
 	return !q.notePending() && drained
 }
 
-// RingDrained is Drained for the ring of the interface with this index alone.
-func (q *Queue) RingDrained(index int) bool {
+// RingDrained is Drained for the Ring with this Interface and Member alone.
+func (q *Queue) RingDrained(index, member int) bool {
 	q.Flush()
 	defer q.notePending()
-	l := q.laneOf(index)
+	l := q.laneOf(index, member)
 	return l == nil || l.drained()
 }
 
@@ -203,11 +203,13 @@ func (q *Queue) Reject(peer netip.AddrPort, o Options, cause error) uint64 {
 	return q.stats.Accepted
 }
 
-// Withdraw fails all that is queued for the interface with this index. None of
-// it leaves later.
+// Withdraw fails all that is queued for the interface with this index, which may be a
+// bond's member. None of it leaves later.
 func (q *Queue) Withdraw(index int, cause error) {
-	if l := q.laneOf(index); l != nil {
-		l.withdraw(cause)
+	for _, l := range q.rings {
+		if l.Interface == index || l.Member != 0 && l.Member == index {
+			l.withdraw(cause)
+		}
 	}
 	q.socket.withdraw(func(d *Datagram) bool { return d.Interface == index }, cause)
 	q.notePending()

@@ -15,6 +15,7 @@ import (
 type Ring struct {
 	Device
 	Interface int    // the index that paths through it name
+	Member    int    // theirs too: 0 without a bond
 	Frames    []byte // their number is a power of two
 	Addr      uint64 // of Frames in the UMEM
 	FrameSize int
@@ -108,9 +109,9 @@ func (q *Queue) SetRing(r Ring) {
 
 var errReplaced = fmt.Errorf("%w: its ring was replaced", cq.ErrAborted)
 
-// AddRing gives the queue a ring for one more interface.
+// AddRing gives the queue a ring for one more interface, or member of a bond.
 func (q *Queue) AddRing(r Ring) {
-	q.RemoveRing(r.Interface, errReplaced)
+	q.RemoveRing(r.Interface, r.Member, errReplaced)
 	l := &ringLane{Ring: r, q: q, tx: r.TX(), slots: make([]slot, len(r.Frames)/r.FrameSize), batch: window}
 	if l.tx != nil {
 		l.limit = uint32(len(l.slots))
@@ -134,14 +135,14 @@ func (q *Queue) ChangeLanes() {
 
 func (q *Queue) dropRings(cause error) {
 	for len(q.rings) > 0 {
-		q.RemoveRing(q.rings[0].Interface, cause)
+		q.RemoveRing(q.rings[0].Interface, q.rings[0].Member, cause)
 	}
 }
 
-// RemoveRing fails all that is queued for the ring of the interface with this
-// index, and never touches it again. Its owner has to close it.
-func (q *Queue) RemoveRing(index int, cause error) {
-	l := q.laneOf(index)
+// RemoveRing fails all that is queued for the Ring with this Interface and Member,
+// and never touches it again. Its owner has to close it.
+func (q *Queue) RemoveRing(index, member int, cause error) {
+	l := q.laneOf(index, member)
 	if l == nil {
 		return
 	}
@@ -152,10 +153,10 @@ func (q *Queue) RemoveRing(index int, cause error) {
 	q.notePending()
 }
 
-// RingOpen reports whether the interface with this index has a ring, and that
-// ring a socket. Like Put, it tries to open a lost one again.
-func (q *Queue) RingOpen(index int) bool {
-	l := q.laneOf(index)
+// RingOpen reports whether there is a Ring with this Interface and Member, and it has
+// a socket. Like Put, it tries to open a lost one again.
+func (q *Queue) RingOpen(index, member int) bool {
+	l := q.laneOf(index, member)
 	return l != nil && l.open() == nil
 }
 
@@ -167,9 +168,9 @@ func (l *ringLane) open() error {
 	return l.reset()
 }
 
-func (q *Queue) laneOf(index int) *ringLane {
+func (q *Queue) laneOf(index, member int) *ringLane {
 	for _, l := range q.rings {
-		if l.Interface == index {
+		if l.Interface == index && l.Member == member {
 			return l
 		}
 	}

@@ -168,7 +168,7 @@ func (q *Queue) PutRun(path *connect.Path, ps [][]byte, o Options, least int) (n
 	size := len(ps[0])
 	d := datagramOn(path, nil)
 	d.ECN = o.ECN
-	l := q.laneOf(path.Interface)
+	l := q.laneOf(path.Interface, path.Member)
 	if l == nil || size >= path.Fits {
 		return q.writeRun(&d, ps, o.More)
 	}

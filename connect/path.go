@@ -23,6 +23,9 @@ type Path struct {
 	MaxPayload int
 	// Interface is the index of the interface that the route names.
 	Interface int
+	// Member is the index of the one that a bond there would send this flow on, if
+	// that has the fast path. Otherwise it is 0.
+	Member int
 	// Local is set if the peer is this host.
 	Local bool
 	// NoCarrier is set while that interface would drop everything.
@@ -43,7 +46,8 @@ type Path struct {
 	from             netip.AddrPort
 	header           packet.Template
 	labels           labeller
-	multipath        bool // known only where it matters to Label or to the reach
+	multipath        bool      // known only where it matters to Label or to the reach
+	bond             *bondHash // nil unless Member depends on the peer
 	reach
 }
 
@@ -64,6 +68,9 @@ func (p *Path) Aim(peer netip.AddrPort, local netip.Addr) bool {
 	p.Peer = peer
 	if p.shared {
 		p.countUse()
+	}
+	if p.bond != nil {
+		p.Member = p.bond.member(p.from, peer)
 	}
 	if is4 {
 		p.header.Aim4(addr, port)

@@ -100,7 +100,7 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	}
 	p.Interface = link.Index
 	p.Local = route.Kind == unix.RTN_LOCAL
-	p.NoCarrier = !link.Carrier
+	p.NoCarrier = !link.Carrier || t.outletsOf(link).noCarrier
 	if dst.Is4() {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU), link.MTU, 65535) - 28
 	} else {
@@ -132,15 +132,18 @@ func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host
 	default:
 		return
 	}
-	if p.Unresolved || t.fast[link.Index] == 0 || route.Special || t.host.Protected(dst) ||
+	out := t.outletsOf(link)
+	if p.Unresolved || out.maxFrame == 0 || route.Special || t.host.Protected(dst) ||
 		!route.Src.IsValid() || t.kind(route.Src, link.Index) != unix.RTN_LOCAL {
 		return
 	}
-	p.Direct = t.fast[link.Index]
-	t.format(p, packet.Flow{
+	p.Direct = out.maxFrame
+	headers := packet.Flow{
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.Tag(t.cfg.Priority), TOS: t.cfg.TOS, TTL: ttl,
 		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
-	})
+	}
+	t.format(p, headers)
+	out.chooseMember(p, headers)
 	p.Fits = max(0, min(p.MaxPayload, p.Direct-p.HeaderLen())+1)
 }
 

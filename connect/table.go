@@ -50,7 +50,7 @@ type Config struct {
 type Table struct {
 	cfg     Config
 	host    *host.Host
-	fast    map[int]int // the longest frame, by the index of each interface with the fast path
+	fast    map[int]map[int]int // the longest frame, by each interface with the fast path and its member, or 0
 	closed  bool
 	ownZone int // the interface of cfg.Local's zone, which a new name does not change
 
@@ -65,6 +65,7 @@ type Table struct {
 	zones    map[string]int
 	kinds    map[netip.Addr]uint8  // of source addresses
 	spread   map[netip.Prefix]bool // blocks with several next hops
+	bonds    map[int]outlets
 }
 
 // Open returns a Table for the network namespace of the calling thread.
@@ -73,7 +74,7 @@ func Open(cfg Config) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{host: h, fast: map[int]int{}}
+	t := &Table{host: h, fast: map[int]map[int]int{}}
 	t.Reset(cfg)
 	return t, nil
 }
@@ -89,6 +90,7 @@ func (t *Table) Reset(cfg Config) {
 	*t = Table{
 		cfg: cfg, host: t.host, fast: t.fast, closed: t.closed,
 		last: new(Path), spread: map[netip.Prefix]bool{}, zones: map[string]int{}, kinds: map[netip.Addr]uint8{},
+		bonds: map[int]outlets{},
 	}
 	if zone != "" {
 		link, err := t.host.Link(known) // which may have a new name
@@ -121,9 +123,19 @@ func (t *Table) SetFastPath(index, maxFrame int) {
 
 // AddFastPath is SetFastPath that leaves other interfaces as they are. A maxFrame
 // of 0 ends it for this one.
-func (t *Table) AddFastPath(index, maxFrame int) {
-	t.fast[index] = maxFrame
+func (t *Table) AddFastPath(index, maxFrame int) { t.AddMember(index, 0, maxFrame) }
+
+// AddMember is AddFastPath for the flows that one member of a bond would send. index is
+// the bond's, or that of a VLAN on it.
+func (t *Table) AddMember(index, member, maxFrame int) {
+	if t.fast[index] == nil {
+		t.fast[index] = map[int]int{}
+	}
+	t.fast[index][member] = maxFrame
 	if index == 0 || maxFrame <= 0 {
+		delete(t.fast[index], member)
+	}
+	if len(t.fast[index]) == 0 {
 		delete(t.fast, index)
 	}
 	t.forgetRoutes()
@@ -135,6 +147,7 @@ func (t *Table) forgetRoutes() {
 		p.settled, p.route = false, notify.Watch{}
 	}
 	t.variants = nil
+	clear(t.bonds)
 }
 
 // Lookup returns the path to peer from local, which may be zero. Neither is
@@ -165,4 +178,5 @@ func (t *Table) newEpoch() {
 	t.zones[t.cfg.Local.Addr().Zone()] = t.ownZone
 	clear(t.kinds)
 	clear(t.spread)
+	clear(t.bonds)
 }

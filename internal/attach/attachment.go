@@ -21,11 +21,12 @@ import (
 // attachment is an endpoint's share of the fast path on one interface: its rings and
 // its steering rules. The supervisor's lock guards it.
 type attachment struct {
-	s     *supervisor
-	shift *shift
-	link  *host.Link
-	lease *fastpath.Lease
-	rx    []ring // one for each queue
+	s      *supervisor
+	shift  *shift
+	link   *host.Link
+	device *host.Link // a bond's member, or else link
+	lease  *fastpath.Lease
+	rx     []ring // one for each queue
 
 	sending, receiving bool
 	steering           atomic.Pointer[error] // the program's failure to take the rules
@@ -41,26 +42,26 @@ type ring struct {
 	source *endpoint.Source
 }
 
-func (s *supervisor) newAttachment(sh *shift, link *host.Link, lease *fastpath.Lease) *attachment {
+func (s *supervisor) newAttachment(sh *shift, sl *slot, lease *fastpath.Lease) *attachment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leases = append(s.leases, lease)
-	a := &attachment{s: s, shift: sh, link: link, lease: lease}
+	a := &attachment{s: s, shift: sh, link: sh.host.Current(sl.link), device: sl.device(), lease: lease}
 	a.refs.Store(1)
 	return a
 }
 
 func (a *attachment) facts(link *host.Link) *leaseFacts {
-	l := a.lease
+	l, device := a.lease, a.shift.host.Current(a.device)
 	f := &leaseFacts{harm: l.Harm(), displaced: l.Displaced(), rivalled: a.rivalled.Load(), sources: l.Sources()}
 	if l.Detached() {
-		f.lost = cmp.Or(l.Eviction(), fmt.Errorf("the XDP program was detached from %s: call Attach to get the fast path back", link.Name))
+		f.lost = cmp.Or(l.Eviction(), fmt.Errorf("the XDP program was detached from %s: call Attach to get the fast path back", device.Name))
 	}
 	if err := a.steering.Load(); err != nil {
 		f.steering = *err
 	}
-	if link.Carrier {
-		a.s.core.Rearrange(func(q *batch.Queue) { f.canSend = q.RingOpen(link.Index) })
+	if link.Carrier && device.Carrier {
+		a.s.core.Rearrange(func(q *batch.Queue) { f.canSend = q.RingOpen(link.Index, l.TX.Member) })
 	}
 	return f
 }
@@ -72,7 +73,7 @@ func (a *attachment) addTX() error {
 	err := net.ErrClosed
 	a.s.core.RouteWrites(true)
 	a.s.core.Rearrange(func(q *batch.Queue) {
-		if err = a.s.routes.SetFastPath(a.link.Index, 0); err == nil {
+		if err = a.s.routes.SetFastPath(a.link.Index, a.lease.TX.Member, 0); err == nil {
 			q.AddRing(a.lease.TX)
 		}
 	})
@@ -90,15 +91,15 @@ func (a *attachment) setSending(on bool) {
 	}
 	a.s.core.Rearrange(func(q *batch.Queue) {
 		q.ChangeLanes()
-		_ = a.s.routes.SetFastPath(a.link.Index, maxFrame) // addTX has had its error
+		_ = a.s.routes.SetFastPath(a.link.Index, a.lease.TX.Member, maxFrame) // addTX has had its error
 	})
 }
 
 // removeTX follows setSending(false). It waits until the datagrams on the ring have
 // left, unless the link is gone: then they fail with cause.
 func (a *attachment) removeTX(cause error) {
-	a.s.core.AwaitRing(a.link.Index, a.link.Life.Ended.Load)
-	a.s.core.Rearrange(func(q *batch.Queue) { q.RemoveRing(a.link.Index, cause) })
+	a.s.core.AwaitRing(a.link.Index, a.lease.TX.Member, func() bool { return a.link.Life.Ended.Load() || a.device.Life.Ended.Load() })
+	a.s.core.Rearrange(func(q *batch.Queue) { q.RemoveRing(a.link.Index, a.lease.TX.Member, cause) })
 }
 
 // readRings makes the endpoint read the lease's RX rings that it does not read yet.

@@ -56,13 +56,14 @@ type facts struct {
 	path     connect.Path // to the peer, if there is one
 	pathLink string       // the name of the path's interface
 
-	link   *host.Link
-	gone   bool
-	unfit  error // why the link has no fast path
-	resets error // why it must not be attached to unasked
-	unread error // why its tc settings are unknown
-	home   bool  // the endpoint's ordinary traffic goes there
-	asked  bool  // the program has asked for rings there
+	link         *host.Link
+	bond, member *host.Link // nil unless the slot is a member's
+	gone         bool
+	unfit        error // why the link has no fast path
+	resets       error // why it must not be attached to unasked
+	unread       error // why its tc settings are unknown
+	home         bool  // the endpoint's ordinary traffic goes there
+	asked        bool  // the program has asked for rings there
 	history
 	lease *leaseFacts // nil without rings
 }
@@ -110,7 +111,7 @@ func decide(f *facts) verdict {
 		return verdict{state: blocked, why: f.failure}
 	case !f.wanted():
 		return verdict{state: waiting, why: errQuiet}
-	case f.failure != nil && f.now.Before(f.retryAt) && (isTaken(f.failure) || f.link == f.failedOn):
+	case f.failure != nil && f.now.Before(f.retryAt) && (isTaken(f.failure) || cmp.Or(f.member, f.link) == f.failedOn):
 		return verdict{blocked, f.failure, f.retryAt}
 	}
 	return verdict{state: attaching, why: cmp.Or(f.failure, errSettingUp)}
@@ -122,6 +123,8 @@ func (f *facts) withRings() verdict {
 	switch l := f.lease; {
 	case l.lost != nil:
 		return verdict{state: blocked, why: l.lost}
+	case f.unfit != nil:
+		return verdict{state: blocked, why: f.unfit}
 	case !f.wanted():
 		return verdict{state: waiting, why: errQuiet}
 	case l.displaced:
@@ -226,6 +229,8 @@ func (f *facts) receiveObstacle() error {
 		return fmt.Errorf("the kernel has to receive, as another socket shares the port or has lately: see `ss -uap sport = %d`", f.addrs.Local.Port())
 	case f.link.SlaveKind != "":
 		return fmt.Errorf("%s has become a member of a %s, which AF_XDP would bypass", f.link.Name, f.link.SlaveKind)
+	case f.standby():
+		return fmt.Errorf("%s is not active in the bond %s: see /proc/net/bonding/%[2]s", f.member.Name, f.bond.Name)
 	case addr.IsUnspecified(), addr.IsMulticast(), f.own.Reaches(addr, f.link.Index):
 		return f.lease.harm
 	case f.own.Has(addr, f.link.Index):
@@ -241,6 +246,10 @@ func (f *facts) linkObstacle() error {
 		return fmt.Errorf("%s is down: run `ip link set %s up`", f.link.Name, advice.Quote(f.link.Name))
 	case !f.link.Carrier:
 		return fmt.Errorf("%s has no carrier: check both ends of the link", f.link.Name)
+	case f.member != nil && !f.member.Carrier:
+		return fmt.Errorf("%s, a member of %s, has no carrier: check both ends of the link", f.member.Name, f.bond.Name)
+	case f.member != nil && !f.member.Member.Healthy:
+		return fmt.Errorf("the bond %s finds the link of %s down: see /proc/net/bonding/%[1]s", f.bond.Name, f.member.Name)
 	}
 	return nil
 }
@@ -248,6 +257,9 @@ func (f *facts) linkObstacle() error {
 // trafficObstacle returns why rings that work cannot carry the endpoint's ordinary
 // traffic both ways.
 func (f *facts) trafficObstacle() error {
+	if err := f.hashObstacle(); err != nil {
+		return err
+	}
 	peer, from := f.addrs.Peer.Addr(), f.families
 	if peer.IsValid() {
 		if err := f.offLink(); err != nil {
@@ -255,7 +267,7 @@ func (f *facts) trafficObstacle() error {
 		}
 		// While the next hop is unknown, nothing reaches the peer by any path.
 		if f.path.Direct == 0 && !f.path.Unresolved {
-			return fmt.Errorf("the kernel has to send to %v, for IPsec, a broadcast, or a route that encapsulates or locks its MTU: see `ip route get %[1]v`", f.path.Peer.Addr())
+			return fmt.Errorf("the kernel has to send to %v, for IPsec, a broadcast, a bond that is changing, or a route that encapsulates or locks its MTU: see `ip route get %[1]v`", f.path.Peer.Addr())
 		}
 		from = []netip.Addr{peer}
 	}

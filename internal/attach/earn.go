@@ -102,16 +102,23 @@ func (s *supervisor) credit(h *host.Host, counts map[int]uint64, seconds float64
 		}
 	}
 	for _, sl := range s.slots {
+		if sl.bond != nil {
+			continue
+		}
 		n := counts[sl.link.Index]
 		if sl == s.home {
 			n += counts[0]
 		}
-		if sl.held != nil {
-			n += sl.held.newlyReceived()
+		held := s.heldBy(sl)
+		for _, a := range held {
+			n += a.newlyReceived()
 		}
 		wasBusy := now.Sub(sl.busyAt) < idleAfter
 		sl.noteRate(float64(n)/seconds, now)
-		earned := sl.held != nil && !s.asked(sl)
+		for _, a := range held {
+			a.lease.SetRate(sl.rate)
+		}
+		earned := held != nil && !s.asked(sl)
 		news = news || !wasBusy && (sl.busyAt.Equal(now) || earned)
 		earning = earning || earned
 	}
@@ -126,8 +133,5 @@ func (sl *slot) noteRate(rate float64, now time.Time) {
 	sl.rate += weight * (rate - sl.rate)
 	if rate >= busyRate {
 		sl.busyAt = now
-	}
-	if sl.held != nil {
-		sl.held.lease.SetRate(sl.rate)
 	}
 }

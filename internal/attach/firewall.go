@@ -127,6 +127,7 @@ func (s *supervisor) inspect(sh *shift, sl *slot) error {
 	if err != nil || !s.opts.Obey {
 		return err
 	}
+	sl = sl.head()
 	if shaping := watcher.Shaping(sh.host.Current(sl.link)); shaping != sl.shaping {
 		s.update(func() { sl.shaping = shaping })
 	}

@@ -61,13 +61,13 @@ func (s *supervisor) info(own *host.Addresses) layer.Info {
 	best, v := s.judgeHome(own)
 	homeless := best == nil || best.link.Life.Ended.Load()
 	for _, sl := range s.slots {
-		if sl == best || sl.held == nil && !homeless {
+		if sl.bond != nil || best != nil && sl == best.head() || !homeless && s.heldBy(sl) == nil {
 			continue
 		}
-		other := decide(s.facts(sl))
+		carrier, other := s.judgeBest(sl, sl == s.home)
 		if other.state == carrying && v.state < carrying || other.state > v.state && (homeless || v.state >= barred) ||
 			best == nil && other.state != waiting && (sl.name != "" || !sl.busyAt.IsZero()) {
-			best, v = sl, other
+			best, v = carrier, other
 		}
 	}
 	return s.describe(best, v)
@@ -91,14 +91,14 @@ func (s *supervisor) describe(sl *slot, v verdict) layer.Info {
 	lease := sl.held.lease
 	info.XDP, info.Queues = true, lease.Queues()
 	info.Native, info.ZeroCopy = lease.Native, lease.ZeroCopy
-	info.Reason = oneLine(s.remarks(sl.held))
+	info.Reason = oneLine(s.remarks(sl))
 	return info
 }
 
 // remarks say why an attachment that works has less than the best mode.
-func (s *supervisor) remarks(a *attachment) string {
-	wall := s.wallFacts()
-	list := []string{s.recent.remark(wall.gated), wall.remark(s.opts.Obey), a.lease.Shortcoming()}
+func (s *supervisor) remarks(sl *slot) string {
+	a, wall := sl.held, s.wallFacts()
+	list := []string{s.recent.remark(wall.gated), wall.remark(s.opts.Obey), s.memberRemark(sl), a.lease.Shortcoming()}
 	if a.lease.Queues() == 0 {
 		list = append(list, "the port has more endpoints than the interface has queues, and this one gets none: see `ethtool -L`")
 	}
@@ -115,8 +115,8 @@ func (s *supervisor) Attachments() (list []layer.Info) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, sl := range s.slots {
-		if sl.held != nil && s.last == nil {
-			list = append(list, s.describe(sl, decide(s.facts(sl))))
+		if sl.bond == nil && s.heldBy(sl) != nil && s.last == nil {
+			list = append(list, s.describe(s.judgeBest(sl, sl == s.home)))
 		}
 	}
 	return list

@@ -3,6 +3,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -68,31 +69,38 @@ func (s *supervisor) attachTo(ctx context.Context, sh *shift, name string) error
 		return err
 	}
 	sl := s.slotOn(link)
-	if sl != nil && sl.held != nil {
-		sl.held.lease.CheckAttached()
+	for _, a := range s.heldBy(sl) {
+		a.lease.CheckAttached()
 	}
 	for _, other := range slices.Clone(s.slots) {
 		s.giveUp(sh, other)
 	}
 	s.readAddresses(sh)
 	var before string
+	var carriers []*slot
 	s.update(func() {
 		sl = s.addSlot(link)
 		before, sl.name = sl.name, name
-		if sl.held == nil {
-			sl.failure = nil
-		} else {
-			sl.held.lease.Keep()
+		carriers = s.addCarriers(sh, sl)
+		for _, c := range carriers {
+			if c.held == nil {
+				c.failure = nil
+			} else {
+				c.held.lease.Keep()
+			}
 		}
 	})
-	if sl == nil {
+	if carriers == nil {
 		return net.ErrClosed
 	}
-	if sl.held == nil {
-		err = s.attach(ctx, sh, sl, nil)
+	for _, c := range carriers {
+		if c.held == nil {
+			err = cmp.Or(s.attach(ctx, sh, c, nil), err)
+		}
 	}
-	if err != nil {
-		s.update(func() { sl.name = before })
+	if s.heldBy(sl) != nil { // Info names a member that has failed
+		return nil
 	}
+	s.update(func() { sl.name = before })
 	return err
 }

@@ -49,6 +49,7 @@ func (s *supervisor) review(sh *shift) {
 	for _, sl := range slices.Clone(s.slots) {
 		s.giveUp(sh, sl)
 	}
+	s.update(func() { s.followMembers(sh) })
 	for _, sl := range s.slots {
 		if sl.held != nil {
 			s.maintain(sh, sl)
@@ -103,7 +104,7 @@ func (s *supervisor) giveUp(sh *shift, sl *slot) {
 			s.retire(sl, v.why)
 		}
 	}
-	if !sl.link.Life.Ended.Load() || sl.held != nil {
+	if !sl.link.Life.Ended.Load() || sl.held != nil || sl.bond != nil {
 		return
 	}
 	if sl.name == "" {
@@ -139,7 +140,7 @@ func (s *supervisor) retire(sl *slot, why error) {
 		case a.lease.Detached():
 			sl.failure, sl.retryAt = why, time.Time{}
 		case a.lease.Displaced():
-			sl.fail(why, a.shift.host.Current(sl.link), retryInterval)
+			sl.fail(why, a.shift.host.Current(sl.device()), retryInterval)
 		}
 	})
 	if a != nil {
@@ -160,15 +161,18 @@ func (s *supervisor) request() fastpath.Request {
 // attach gives a slot rings. after is its last failure, unless the program asked for
 // this try.
 func (s *supervisor) attach(ctx context.Context, sh *shift, sl *slot, after error) error {
-	link := sh.host.Current(sl.link)
+	device := sh.host.Current(sl.device())
 	err := s.inspect(sh, sl)
 	if err == nil {
 		if v := s.judge(sl); v.state != attaching { // for what inspect has found
 			return v.why
 		}
 		r := s.request()
-		r.Host, r.Link = sh.host, link
-		r.Earned, r.Rate = !s.asked(sl), max(sl.rate, busyRate)
+		r.Host, r.Link = sh.host, sh.host.Current(sl.link)
+		if sl.member != nil {
+			r.Member = device
+		}
+		r.Earned, r.Rate = !s.asked(sl), max(sl.head().rate, busyRate)
 		r.Merged = &s.socket.Merged
 		if !isTaken(after) { // nothing but another try tells that it is free
 			r.After = after
@@ -176,7 +180,7 @@ func (s *supervisor) attach(ctx context.Context, sh *shift, sl *slot, after erro
 		err = s.acquire(ctx, sh, sl, r)
 	}
 	if err != nil && ctx.Err() == nil {
-		s.update(func() { sl.fail(err, link, s.pauseAfter(sl, err)) })
+		s.update(func() { sl.fail(err, device, s.pauseAfter(sl, err)) })
 	}
 	return err
 }
@@ -187,7 +191,7 @@ func (s *supervisor) acquire(ctx context.Context, sh *shift, sl *slot, r fastpat
 		return err
 	}
 	s.readAddresses(sh) // attaching takes long, and a new IPv6 address gets its route late
-	a := s.newAttachment(sh, r.Link, lease)
+	a := s.newAttachment(sh, sl, lease)
 	a.watchRivals()
 	err = net.ErrClosed
 	s.update(func() {
@@ -255,7 +259,7 @@ func (s *supervisor) stillTaken(sh *shift, sl *slot) (taken bool) {
 	if !isTaken(sl.failure) || errors.Is(sl.failure, fastpath.ErrQueueTaken) || s.opts.Pin != "" {
 		return false
 	}
-	occupied := fastpath.Occupied(sh.life, sh.host, sl.link)
+	occupied := fastpath.Occupied(sh.life, sh.host, sl.link, sl.member)
 	s.update(func() {
 		if occupied {
 			sl.freeFrom = time.Time{}

@@ -21,6 +21,11 @@ type slot struct {
 	link *host.Link
 	name string // what the program called it; empty if a route, an address or traffic chose it
 	held *attachment
+
+	// These are set only in the slot of a bond's member, whose link is its head's.
+	bond   *slot
+	member *host.Link
+
 	history
 }
 
@@ -39,7 +44,7 @@ type history struct {
 
 func (s *supervisor) slotOn(link *host.Link) *slot {
 	for _, sl := range s.slots {
-		if sl.link.Life == link.Life {
+		if sl.link.Life == link.Life && sl.bond == nil {
 			return sl
 		}
 	}
@@ -57,6 +62,7 @@ func (s *supervisor) addSlot(link *host.Link) *slot {
 }
 
 func (s *supervisor) asked(sl *slot) bool {
+	sl = sl.head()
 	return sl.name != "" || sl == s.home && (s.opts.RequireXDP || s.opts.Pin != "")
 }
 
@@ -92,20 +98,27 @@ func (s *supervisor) facts(sl *slot) *facts {
 		return f
 	}
 	f.link, f.history = h.Current(sl.link), sl.history
+	f.busyAt, f.shaping = sl.head().busyAt, sl.head().shaping
 	f.gone = f.link.Life.Ended.Load()
+	if sl.member != nil {
+		f.bond, f.member = cmp.Or(h.BondOf(f.link), f.link), h.Current(sl.member) // a VLAN outlives its bond for a moment
+	}
 	f.wall.port = s.portOn(f)
-	f.home, f.asked = sl == s.home, s.asked(sl)
+	f.home, f.asked = sl.head() == s.home, s.asked(sl)
 	if f.path.Interface != f.link.Index && f.path.Interface != 0 {
 		f.pathLink = h.LinkName(f.path.Interface)
 	}
-	if sl.shaping != "" && s.wall.watcher != nil {
+	if f.shaping != "" && s.wall.watcher != nil {
 		f.unread = s.wall.watcher.ShapingFailure(f.link)
 	}
 	if sl.held != nil {
 		f.lease = sl.held.facts(f.link)
+		if f.member != nil || f.link.SlaveKind == "bond" { // joining or leaving a bond ends the rings
+			_, f.unfit = fastpath.DeviceOf(h, f.link, f.member)
+		}
 		return f
 	}
-	device, unfit := fastpath.DeviceOf(h, f.link)
+	device, unfit := fastpath.DeviceOf(h, f.link, f.member)
 	f.unfit = unfit
 	if unfit == nil {
 		f.resets = fastpath.ResetsLink(h, device)
@@ -144,8 +157,8 @@ func (s *supervisor) findHome(f *facts, own *host.Addresses) (link *host.Link) {
 	return link
 }
 
-// judgeHome returns the slot that is the home or is going to be, and its verdict. That
-// slot may be nil, or not yet among s.slots.
+// judgeHome returns the best carrier of the slot that is the home or is going to be, and
+// its verdict. That slot may be nil, or not yet among s.slots.
 func (s *supervisor) judgeHome(own *host.Addresses) (*slot, verdict) {
 	f, home := s.facts(nil), s.home
 	if link := s.findHome(f, own); link != nil {
@@ -154,9 +167,7 @@ func (s *supervisor) judgeHome(own *host.Addresses) (*slot, verdict) {
 	if home == nil {
 		return nil, verdict{state: blocked, why: f.homeless(s.earns())}
 	}
-	f = s.facts(home)
-	f.home = true
-	return home, decide(f)
+	return s.judgeBest(home, true)
 }
 
 // homeless says why an endpoint has no home.

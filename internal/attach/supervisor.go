@@ -59,7 +59,8 @@ type shift struct {
 	sleeper *epoll.Sleeper
 	fd      int // the socket's
 
-	looks looks // the goroutine's
+	looks  looks     // the goroutine's
+	bonded sync.Once // starts watchBonds
 }
 
 // beginShift returns the shift, and whether the caller has to run it.

@@ -130,12 +130,13 @@ func (r *Routes) guess(peer netip.AddrPort, local netip.Addr) *connect.Path {
 	return path
 }
 
-// SetFastPath is connect.Table.AddFastPath. It fails if there is no table.
-func (r *Routes) SetFastPath(link, maxFrame int) error {
+// SetFastPath is connect.Table.AddMember. It fails if there is no table.
+func (r *Routes) SetFastPath(link, member, maxFrame int) error {
 	if r.table == nil && !r.open() {
 		return r.failure
 	}
-	r.table.AddFastPath(link, maxFrame)
+	r.table.AddMember(link, member, maxFrame)
+	r.watch(member) // whose outages are not the bond's
 	return nil
 }
 

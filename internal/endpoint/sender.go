@@ -150,13 +150,13 @@ func (s *sender) RouteWrites(routed bool) {
 	s.Rearrange(func(*batch.Queue) { s.routed = routed })
 }
 
-// AwaitRing returns once the ring of an interface is empty, or giveUp says so.
-func (s *sender) AwaitRing(link int, giveUp func() bool) {
+// AwaitRing returns once the ring of an interface, or of its member, is empty, or giveUp says so.
+func (s *sender) AwaitRing(link, member int, giveUp func() bool) {
 	s.q.Lock()
 	defer s.q.Unlock()
 	wait := backOff{s: s}
 	defer wait.end()
-	for !giveUp() && !s.q.RingDrained(link) {
+	for !giveUp() && !s.q.RingDrained(link, member) {
 		wait.pause()
 	}
 }

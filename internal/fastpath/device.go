@@ -31,6 +31,7 @@ const (
 type Request struct {
 	Host                              *host.Host
 	Link                              *host.Link
+	Member                            *host.Link // one of MembersOf Link, or nil without a bond
 	Queues, RxRing, TxRing, Endpoints int
 	NoZeroCopy, TrustZeroCopy         bool
 	// BusyPoll says that the endpoint runs the driver's poll loop.
@@ -101,7 +102,7 @@ var devices = struct {
 // first. It waits for the kernel, which ctx cannot always interrupt. Its error is
 // one line, with the cause and the remedy.
 func Acquire(ctx context.Context, r Request) (lease *Lease, err error) {
-	link, err := DeviceOf(r.Host, r.Link)
+	link, err := DeviceOf(r.Host, r.Link, r.Member)
 	if err != nil {
 		return nil, err
 	}

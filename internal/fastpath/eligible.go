@@ -14,9 +14,9 @@ import (
 // maxQueues bounds the XSKMAP.
 const maxQueues = 256
 
-// DeviceOf returns the interface that carries link's fast path, which is link or
-// a VLAN's parent, or the reason why there is none.
-func DeviceOf(h *host.Host, link *host.Link) (*host.Link, error) {
+// DeviceOf returns the interface that carries link's fast path, or the reason why there
+// is none. That is link, a VLAN's parent, or on a bond the member, which is otherwise nil.
+func DeviceOf(h *host.Host, link, member *host.Link) (*host.Link, error) {
 	device := link
 	if link.VLAN != 0 && link.Parent != 0 && link.SlaveKind == "" {
 		var err error
@@ -24,11 +24,20 @@ func DeviceOf(h *host.Host, link *host.Link) (*host.Link, error) {
 			return nil, err
 		}
 	}
+	bonded := device.Kind == "bond" && device.SlaveKind == "" && device.Ethernet
+	if bonded {
+		if err := checkBond(device, member); err != nil {
+			return nil, err
+		}
+		device = member
+	}
 	var why string
 	switch {
 	case !device.Ethernet:
 		why = "is no Ethernet interface"
-	case device.SlaveKind != "":
+	case device.SlaveKind == "bond" && !bonded:
+		return nil, advice.Add(unix.EOPNOTSUPP, fmt.Sprintf("%s is a member of the bond %s: name that", device.Name, h.LinkName(device.Master)))
+	case device.SlaveKind != "" && !bonded:
 		why = "is a port of a " + device.SlaveKind + ", which AF_XDP would bypass"
 	case device.Kind == "vlan":
 		why = "is no plain 802.1Q VLAN on an interface of this namespace"

@@ -84,7 +84,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 		}
 		return nil, err
 	}
-	tx := &reopener{link: r.Link, zeroCopy: d.mode.ZeroCopy, sender: &sender{
+	tx := &reopener{link: cmp.Or(r.Member, r.Link), zeroCopy: d.mode.ZeroCopy, sender: &sender{
 		host: d.host, queue: s.txQueue, first: s.txFirst, done: s.txQueue.done[s.txFirst:][:s.txFrames], inPlace: d.mode.ZeroCopy || d.mode.inPlace,
 		polls: d.kicksPoll(r),
 	}}
@@ -96,7 +96,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 	l.TX = batch.Ring{
 		Device: tx, Interface: r.Link.Index, Frames: s.txQueue.umem.Mem[s.txFirst*size:][:s.txFrames*size], Addr: uint64(s.txFirst * size),
 		FrameSize: size, ZeroCopy: d.mode.ZeroCopy, Exact: KernelAtLeast(6, 18),
-		BackPressure: l.Veth(), SeveralQueues: d.pool.plan.queues > 1,
+		BackPressure: l.Veth(), SeveralQueues: d.pool.plan.queues > 1, Member: r.memberIndex(),
 	}
 	if err = tx.open(); err == nil {
 		err = l.openReceivers()

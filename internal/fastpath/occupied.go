@@ -8,8 +8,8 @@ import (
 
 // Occupied reports that the interface which would carry link's fast path has an XDP
 // program that is not this process's. It waits for the kernel.
-func Occupied(ctx context.Context, h *host.Host, link *host.Link) bool {
-	carrying, err := DeviceOf(h, link)
+func Occupied(ctx context.Context, h *host.Host, link, member *host.Link) bool {
+	carrying, err := DeviceOf(h, link, member)
 	if err == nil {
 		carrying, err = h.ReadLink(ctx, carrying.Index)
 	}

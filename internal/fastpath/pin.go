@@ -71,7 +71,7 @@ func (d *device) inherit() (before nic.Driver, err error) {
 // AttachPinned leaves the program that r pins attached, without an owner, and returns
 // its mode. With a slot, it goes there. It runs in r.Host's namespace.
 func AttachPinned(ctx context.Context, r Request, slot pin.Slot) (Mode, error) {
-	link, err := DeviceOf(r.Host, r.Link)
+	link, err := DeviceOf(r.Host, r.Link, r.Member)
 	if err != nil {
 		return Mode{}, err
 	}
@@ -89,6 +89,8 @@ func AttachPinned(ctx context.Context, r Request, slot pin.Slot) (Mode, error) {
 		}
 	} else if _, _, err = d.attachInBestMode(ctx, r, driver); err != nil {
 		err = explain(err, link.Name)
+	} else if r.Member != nil && link.Carrier {
+		d.awaitCarrier(ctx) // before the next member loses its own
 	}
 	return d.mode, errors.Join(err, d.program.Close())
 }

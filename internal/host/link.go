@@ -23,6 +23,8 @@ type Link struct {
 	Carrier   bool  // switched on, and able to send
 	Parent    int   // 0 if it has none in this namespace
 	Master    int   // the interface that it is a port or the virtual function of, or 0
+	Bond      Bond
+	Member    Membership // if SlaveKind is "bond"
 	VLAN      uint16
 	egressQoS string // a VLAN's IFLA_VLAN_EGRESS_QOS
 	XDP       bool   // it had a program when it was last read
@@ -86,6 +88,12 @@ func parseLink(body []byte) *Link {
 	// The array begins with forwarding, hop_limit and mtu.
 	if conf := attribute(attrs, unix.IFLA_AF_SPEC, unix.AF_INET6, unix.IFLA_INET6_CONF); len(conf) >= 12 {
 		l.HopLimit, l.MTU6 = uint8(native.Uint32(conf[4:])), min(l.MTU, int(native.Uint32(conf[8:])))
+	}
+	if l.Kind == "bond" {
+		l.Bond = parseBond(attribute(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_DATA))
+	}
+	if l.SlaveKind == "bond" {
+		l.Member = parseMembership(attribute(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_SLAVE_DATA))
 	}
 	// Only 802.1Q counts as a VLAN here: 802.1ad has another EtherType.
 	if data := attribute(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_DATA); l.Kind == "vlan" &&

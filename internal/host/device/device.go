@@ -3,6 +3,7 @@
 package device
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +30,11 @@ type Interface struct {
 
 	// Refusal says why it has no fast path, or is nil.
 	Refusal error
-	// The rest describes Device, which for a VLAN is the parent.
+	// Over is the bond that it is, or is a VLAN on, or nil. Members then has the interface
+	// as each of those would carry it.
+	Over    *host.Link
+	Members []Interface
+	// The rest describes Device, which for a VLAN is the parent, and for a bond its best member.
 	Device host.Link
 	fastpath.Outlook
 	Features  []string // nil if the kernel does not say
@@ -70,21 +75,40 @@ func List(name string) ([]Interface, error) {
 		if err != nil {
 			return nil, err
 		}
-		i := describe(h, link)
+		i := describeAll(h, link, links)
 		i.AltNames, i.Loopback = l.Attrs().AltNames, l.Attrs().RawFlags&unix.IFF_LOOPBACK != 0
-		i.Subnets, i.ProgramID = subnets(addrs, link.Index), programID(links, i.Device.Index)
+		i.Subnets = subnets(addrs, link.Index)
 		list = append(list, i)
 	}
 	slices.SortFunc(list, func(a, b Interface) int { return a.Index - b.Index })
 	return list, nil
 }
 
-func describe(h *host.Host, link *host.Link) Interface {
-	device, refusal := fastpath.DeviceOf(h, link)
+func describeAll(h *host.Host, link *host.Link, links []netlink.Link) Interface {
+	var members []Interface
+	for _, member := range fastpath.MembersOf(h, link) {
+		members = append(members, describe(h, link, member, links))
+	}
+	if members == nil {
+		return describe(h, link, nil, links)
+	}
+	best := members[0]
+	for _, m := range members {
+		if m.Refusal == nil && (best.Refusal != nil || m.Device.Member.Active && !best.Device.Member.Active) {
+			best = m
+		}
+	}
+	best.Over, best.Members = h.BondOf(link), members
+	return best
+}
+
+func describe(h *host.Host, link, member *host.Link, links []netlink.Link) Interface {
+	device, refusal := fastpath.DeviceOf(h, link, member)
 	if refusal != nil {
-		device = link
+		device = cmp.Or(member, link)
 	}
 	i := Interface{Link: *link, Refusal: refusal, Device: *device, Outlook: fastpath.OutlookOf(device), Features: nic.Features(device.Index)}
+	i.ProgramID = programID(links, device.Index)
 	switch {
 	case refusal != nil:
 	case i.Unfit != nil:

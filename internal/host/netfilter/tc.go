@@ -51,6 +51,11 @@ func (w *Watcher) Shaping(link *host.Link) string {
 			return w.Shaping(parent)
 		}
 	}
+	if link.Kind == "bond" {
+		for _, member := range w.host.Members(link) {
+			why = cmp.Or(why, w.Shaping(member))
+		}
+	}
 	return why
 }
 

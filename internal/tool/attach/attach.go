@@ -29,9 +29,9 @@ type Options struct {
 	NoIPsec        bool     // let users who cannot read the policies assume that there are none
 }
 
-// onDevice calls fn with the interface that has the XDP hook: the named one, or a
-// VLAN's parent.
-func onDevice(ctx context.Context, name string, fn func(*host.Host, *host.Link) error) error {
+// onDevices calls fn for each interface that has an XDP hook for the named one. The failure
+// of one member of a bond does not spare the others.
+func onDevices(ctx context.Context, name string, fn func(r fastpath.Request, device *host.Link) error) error {
 	h, err := host.Open(ctx)
 	if err != nil {
 		return err
@@ -41,26 +41,36 @@ func onDevice(ctx context.Context, name string, fn func(*host.Host, *host.Link) 
 	if err != nil {
 		return err
 	}
-	if device, err := fastpath.DeviceOf(h, link); err == nil {
-		link = device // Attach reports the error, and Detach serves what has become unfit
+	for _, device := range fastpath.HooksOf(h, link) {
+		r := fastpath.Request{Host: h, Link: link}
+		if h.BondOf(link) != nil && device.SlaveKind == "bond" {
+			r.Member = device
+		}
+		err = errors.Join(err, fn(r, device))
 	}
-	return fn(h, link)
+	return err
 }
 
 // Attach leaves today's program attached and pinned, and reports its mode. It keeps
 // one that is there already, and replaces one of another version.
 func Attach(ctx context.Context, o Options) (native bool, err error) {
-	err = onDevice(ctx, o.Interface, func(h *host.Host, link *host.Link) error {
+	native = true
+	err = onDevices(ctx, o.Interface, func(r fastpath.Request, device *host.Link) error {
+		if r.Member != nil && o.Slot.Array != "" {
+			return advice.Add(unix.EOPNOTSUPP, fmt.Sprintf("one slot cannot serve the member %s of a bond, as each needs a program of its own: leave out --slot", device.Name))
+		}
 		if o.NoIPsec {
 			if err := checkNoIPsec(); err != nil {
 				return err
 			}
 		}
-		mode, err := fastpath.AttachPinned(ctx, fastpath.Request{Host: h, Link: link, Pin: o.Pin, Endpoints: o.Endpoints, Generic: o.Generic}, o.Slot)
-		if native = mode.Native; err != nil {
+		r.Pin, r.Endpoints, r.Generic = o.Pin, o.Endpoints, o.Generic
+		mode, err := fastpath.AttachPinned(ctx, r, o.Slot)
+		if err != nil {
 			return err
 		}
-		return pin.DeclareNoIPsec(o.Pin, link.Index, o.NoIPsec)
+		native = native && mode.Native
+		return pin.DeclareNoIPsec(o.Pin, device.Index, o.NoIPsec)
 	})
 	return native, err
 }
@@ -81,12 +91,14 @@ func checkNoIPsec() error {
 // Detach takes off the pinned program, and removes its pins. It reports whether the
 // program was attached.
 func Detach(ctx context.Context, o Options) (found bool, err error) {
-	err = onDevice(ctx, o.Interface, func(_ *host.Host, link *host.Link) error {
-		folder, err := pin.Own(o.Pin, link.Index)
+	err = onDevices(ctx, o.Interface, func(_ fastpath.Request, device *host.Link) error {
+		folder, err := pin.Own(o.Pin, device.Index)
 		if err != nil {
 			return err
 		}
-		if found = folder.Hooked(); found && o.Slot.Array != "" {
+		hooked := folder.Hooked()
+		found = found || hooked
+		if hooked && o.Slot.Array != "" {
 			err = folder.Expect(o.Slot)
 		}
 		if err == nil {

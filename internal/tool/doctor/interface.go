@@ -14,19 +14,32 @@ import (
 )
 
 func examineInterface(i device.Interface, p process) []Finding {
+	if i.Refusal != nil {
+		return examineDevice(i)
+	}
+	list := []Finding{checkLink(i)}
+	if i.Over != nil {
+		list = append(list, examineBond(i, p)...)
+	} else {
+		list = slices.Concat(list, examineDevice(i), []Finding{checkMemory(i, p.memlock)})
+	}
+	// Reading the IPsec policies takes a capability, whose lack is a finding already.
+	if verdicts, err := sources.For(i.Index); err == nil {
+		list = append(list, checkSources(i, verdicts))
+	}
+	return list
+}
+
+func examineDevice(i device.Interface) []Finding {
 	if errors.Is(i.Refusal, device.ErrFewQueues) {
 		return []Finding{checkQueues(i)}
 	}
 	if i.Refusal != nil {
 		return []Finding{finding("driver", Fail, "%v", i.Refusal)}
 	}
-	list := slices.Concat([]Finding{checkLink(i)}, checkDriver(i), []Finding{checkAttach(i), checkQueues(i), checkMTU(i), checkOtherProgram(i), checkMemory(i, p.memlock)})
+	list := append(checkDriver(i), checkAttach(i), checkQueues(i), checkMTU(i), checkOtherProgram(i))
 	if i.Device.Kind == "" {
 		list = append(list, checkDeferral(i, napi.Deferred(i.Device.Name, i.Device.MAC)))
-	}
-	// Reading the IPsec policies takes a capability, whose lack is a finding already.
-	if verdicts, err := sources.For(i.Index); err == nil {
-		list = append(list, checkSources(i, verdicts))
 	}
 	return list
 }

@@ -10,7 +10,7 @@ import (
 
 // Interface is one that is being watched.
 type Interface struct {
-	*host.Link // what would have the program: for a VLAN, its parent
+	*host.Link // for a VLAN, its parent
 	host       *host.Host
 }
 
@@ -53,5 +53,5 @@ func (i *Interface) Inspected(ctx context.Context, skip func(socket string) bool
 
 func (i *Interface) carries(name string) bool {
 	link, err := device(i.host, name)
-	return err == nil && link.Index == i.Index
+	return err == nil && (link.Index == i.Index || link.Kind == "bond" && link.Index == i.host.Current(i.Link).Master)
 }

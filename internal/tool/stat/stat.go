@@ -2,10 +2,12 @@
 package stat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"math"
 	"net/netip"
 	"os"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/inspect"
 )
 
@@ -79,15 +82,27 @@ func Watch(ctx context.Context, name string, interval time.Duration) iter.Seq2[S
 // reading is all that can be seen at one moment.
 type reading struct {
 	at        time.Time
-	program   bpf.Status
-	unread    error // why program is empty
+	programs  map[int]bpf.Status // by interface, as a bond has one on each member
+	unread    error              // why there is none
 	inspected []inspect.Endpoint
 }
 
 func read(ctx context.Context, link *Interface) (r reading, err error) {
-	r.program, r.unread = bpf.Inspect(link.Index)
-	if r.unread != nil && !errors.Is(r.unread, bpf.ErrNotAttached) && !errors.Is(r.unread, os.ErrPermission) {
-		return r, r.unread
+	r.programs = map[int]bpf.Status{}
+	for _, device := range fastpath.HooksOf(link.host, link.Link) {
+		switch status, err := bpf.Inspect(device.Index); {
+		case err == nil:
+			r.programs[device.Index] = status
+		case errors.Is(err, os.ErrPermission):
+			r.unread = err
+		case errors.Is(err, bpf.ErrNotAttached):
+			r.unread = cmp.Or(r.unread, err)
+		default:
+			return r, err
+		}
+	}
+	if len(r.programs) > 0 {
+		r.unread = nil
 	}
 	r.at = time.Now()
 	r.inspected, err = link.Inspected(ctx, nil)
@@ -95,7 +110,10 @@ func read(ctx context.Context, link *Interface) (r reading, err error) {
 }
 
 func (r reading) since(before reading, name string) Sample {
-	s := compare(before.program, r.program, r.at.Sub(before.at))
+	s := Sample{Endpoints: []Endpoint{}}
+	for _, index := range slices.Sorted(maps.Keys(r.programs)) {
+		s.add(compare(before.programs[index], r.programs[index], r.at.Sub(before.at)))
+	}
 	s.Time, s.Interface, s.SteeringUnknown = r.at, name, errors.Is(r.unread, os.ErrPermission)
 	s.Inspected = []inspect.Report{}
 	for _, e := range r.inspected {
@@ -105,6 +123,28 @@ func (r reading) since(before reading, name string) Sample {
 		s.Endpoints[i].DropsKnown = slices.ContainsFunc(s.Inspected, e.is)
 	}
 	return s
+}
+
+// add counts in the sample of one more program.
+func (s *Sample) add(other Sample) {
+	sum := func(a, b float64) float64 { return math.Round(10*(a+b)) / 10 }
+	s.Attached = s.Attached || other.Attached
+	s.Passed += other.Passed
+	s.PassedPPS = sum(s.PassedPPS, other.PassedPPS)
+	known := len(s.Endpoints)
+	for _, e := range other.Endpoints {
+		at := slices.IndexFunc(s.Endpoints[:known], func(old Endpoint) bool {
+			return old.Peer == e.Peer && old.VLAN == e.VLAN && slices.Equal(old.Local, e.Local)
+		})
+		if at < 0 {
+			s.Endpoints = append(s.Endpoints, e)
+			continue
+		}
+		same := &s.Endpoints[at]
+		same.Queues += e.Queues
+		same.Redirected += e.Redirected
+		same.RedirectedPPS = sum(same.RedirectedPPS, e.RedirectedPPS)
+	}
 }
 
 // is reports whether r is of the endpoint that these rules steer to.
