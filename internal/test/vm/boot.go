@@ -36,7 +36,7 @@ func (r Run) qemuArgs(image, initramfs, tests string) []string {
 		cmdline += " nokaslr " + rig.EnvTrustZeroCopy + "=1"
 	}
 	const tap = "tap,script=no,downscript=no,vhost=off"
-	return []string{
+	return append(r.cableArgs(), []string{
 		"-accel", "tcg,thread=single", "-machine", "q35", "-cpu", "max", "-smp", "2", "-m", "768",
 		"-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "file:/dev/fd/1", "-serial", "file:/dev/fd/3",
@@ -46,7 +46,23 @@ func (r Run) qemuArgs(image, initramfs, tests string) []string {
 		"-device", fmt.Sprintf("%s,netdev=%s,mac=%s,romfile=", r.nic.device, rig.WireID, rig.WireMAC),
 		"-netdev", fmt.Sprintf("%s,id=%s,ifname=%[2]s", tap, controlTap),
 		"-device", fmt.Sprintf("virtio-net-pci,netdev=%s,mac=%s,romfile=", controlTap, rig.ControlMAC),
+	}...)
+}
+
+// cableArgs joins pairs of NICs by hubs, which have one queue.
+func (r Run) cableArgs() (args []string) {
+	if !r.nic.native {
+		return nil
 	}
+	for cable := range rig.Cables {
+		for i, end := range []rig.NIC{rig.Near(cable), rig.Far(cable)} {
+			device := []string{r.nic.member, virtioMember}[i]
+			args = append(args,
+				"-netdev", fmt.Sprintf("hubport,id=to%s,hubid=%d", end.ID, cable),
+				"-device", fmt.Sprintf("%s,id=%s,netdev=to%[2]s,mac=%s,romfile=", device, end.ID, end.MAC))
+		}
+	}
+	return args
 }
 
 // boot runs one VM to its end and judges it.

@@ -19,6 +19,7 @@ type kernel struct {
 type nic struct {
 	name   string
 	device string // QEMU's name and options
+	member string // the same, for the member of a bond
 	queues int    // of the tap
 	native bool   // the driver has XDP
 }
@@ -29,16 +30,19 @@ var kernels = []kernel{
 	{"newest", "trixie-backports", true},
 }
 
+// virtioMember has a speed, without which LACP leaves a link out.
+const virtioMember = "virtio-net-pci,disable-legacy=on,iommu_platform=on,speed=1000,duplex=full"
+
 var nics = []nic{
 	// The driver starts with a queue per CPU and adds the other two on attach.
 	// Zero-copy needs the DMA API, which iommu_platform turns on.
-	{"virtio-net", "virtio-net-pci,disable-legacy=on,iommu_platform=on,mq=on,vectors=10", 4, true},
-	{"igb", "igb", 1, true},
-	{"e1000e", "e1000e", 1, false},
+	{"virtio-net", "virtio-net-pci,disable-legacy=on,iommu_platform=on,mq=on,vectors=10", virtioMember, 4, true},
+	{"igb", "igb", "igb", 1, true},
+	{"e1000e", "e1000e", "", 1, false},
 }
 
 var modules = []string{
-	"virtio_pci", "virtio_net", "igb", "e1000e", "veth", "8021q", "bonding",
+	"virtio_pci", "virtio_net", "igb", "e1000e", "veth", "8021q", "bonding", "cls_u32", "sch_ingress",
 	// On older kernels nf_tables needs a CRC that it does not name as a dependency.
 	"crc32c_generic", "nf_tables", "nft_ct", "nf_conntrack_netlink",
 }

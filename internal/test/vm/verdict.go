@@ -21,6 +21,8 @@ var (
 	harmless = regexp.MustCompile(`reboot: |hrtimer: interrupt took|clocksource: |tsc: |TSC found unstable|sched: DL replenish lagged|increased min_delta_ns|NOHZ tick-stop error|hogged CPU for`)
 	// How drivers turn down a program at a jumbo MTU, which only trying can find out.
 	refusal = regexp.MustCompile(`XDP requires MTU less than|XDP RX buffer size \d+ is too small for the frame size`)
+	// What the bonds' tests cause: virtio-net with one queue, and members that come and go.
+	bonding = regexp.MustCompile(`will operate in a slower locked tx mode|is still in use by bond|No 802\.3ad response from the link partner`)
 )
 
 // verdict judges a boot by its transcript. QEMU's exit status says nothing: it
@@ -40,7 +42,7 @@ func verdict(transcript string) error {
 			passed = true
 		case strings.HasPrefix(line, "--- FAIL: "):
 			failed = append(failed, strings.Fields(line)[2])
-		case warning.MatchString(line) && (splat.MatchString(line) || started && !harmless.MatchString(line) && !refusal.MatchString(line)):
+		case warning.MatchString(line) && (splat.MatchString(line) || started && !harmless.MatchString(line) && !refusal.MatchString(line) && !bonding.MatchString(line)):
 			return fmt.Errorf("the kernel warned: %s", line)
 		}
 	}

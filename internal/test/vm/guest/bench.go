@@ -26,11 +26,15 @@ type bench struct {
 	net    rig.Network
 	mode   rig.Mode
 	config dgram.Config
+	peers  *testenv.Host // nil if they are on the host
 }
 
-// peer returns a kernel socket on the host's tap.
+// peer returns a kernel socket at the other end of the link.
 func (b bench) peer(t testing.TB, f nettest.Family) net.PacketConn {
 	t.Helper()
+	if b.peers != nil {
+		return nettest.ListenUDP(t, b.peers, netip.AddrPortFrom(b.net.Host(f == nettest.IPv6), 0))
+	}
 	return peerAt(t, b.net.Host(f == nettest.IPv6))
 }
 

@@ -102,6 +102,19 @@ func (b bench) testUnnamed(t *testing.T) {
 	}
 	before, earns := carrierChanges(), b.driver(t).Name == "virtio_net"
 	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, nettest.AddrPort(b.peer(t, nettest.IPv4).LocalAddr()))
+	keepBusy(t, e, earns)
+	if info := e.Info(); info.ZeroCopy || nettest.Attached(t, b.link) != earns || !earns && !strings.Contains(info.Reason, "Config.Interface") {
+		t.Errorf("Info is %+v", info)
+	}
+	nettest.Check(t, e.Close())
+	if after := carrierChanges(); after != before {
+		t.Errorf("the carrier had changed %q times, and now %q", before, after)
+	}
+}
+
+// keepBusy sends until e has the rings, or for a second if it is not to earn them.
+func keepBusy(t *testing.T, e *dgram.Endpoint, earns bool) {
+	t.Helper()
 	run := slices.Repeat([][]byte{{1}}, 64) // as GSO, since an emulated CPU is slow
 	start := time.Now()
 	nettest.Until(t, "the rings, where they can be earned", func() bool {
@@ -111,11 +124,4 @@ func (b bench) testUnnamed(t *testing.T) {
 		}
 		return e.Info().Path == dgram.PathXDP || !earns && time.Since(start) > time.Second
 	})
-	if info := e.Info(); info.ZeroCopy || nettest.Attached(t, b.link) != earns || !earns && !strings.Contains(info.Reason, "Config.Interface") {
-		t.Errorf("Info is %+v", info)
-	}
-	nettest.Check(t, e.Close())
-	if after := carrierChanges(); after != before {
-		t.Errorf("the carrier had changed %q times, and now %q", before, after)
-	}
 }

@@ -83,31 +83,20 @@ func setUpLinks() (*testenv.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	wire, err := linkByMAC(rig.WireMAC)
-	if err != nil {
-		return nil, err
-	}
 	host, err := testenv.NewHost()
 	if err != nil {
 		return nil, err
 	}
-	nic := &testenv.Link{Host: host, Name: "nic", IPv4: rig.Wire.Guest(false), IPv6: rig.Wire.Guest(true)}
-	if err := errors.Join(rig.Up(control, rig.Control.Guest), netlink.LinkSetName(wire, nic.Name)); err != nil {
+	nic, err := moveNIC(rig.NIC{ID: "nic", MAC: rig.WireMAC}, host)
+	if err := errors.Join(err, rig.Up(control, rig.Control.Guest)); err != nil {
 		return nil, err
 	}
-	outside, err := netlink.NewHandle(unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, err
-	}
-	defer outside.Close()
+	nic.IPv4, nic.IPv6 = rig.Wire.Guest(false), rig.Wire.Guest(true)
 	return nic, host.Do(func() error {
-		if err := outside.LinkSetNsPid(wire, unix.Gettid()); err != nil {
+		wire, err := netlink.LinkByIndex(nic.Index)
+		if err != nil {
 			return err
 		}
-		if wire, err = netlink.LinkByName(nic.Name); err != nil {
-			return err
-		}
-		nic.Index = wire.Attrs().Index
 		return errors.Join(rig.Up(wire, rig.Wire.Guest), os.Mkdir(hostSys, 0o755), unix.Mount("sysfs", hostSys, "sysfs", 0, ""))
 	})
 }

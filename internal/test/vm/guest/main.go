@@ -78,13 +78,14 @@ func runTests(config dgram.Config) {
 			{Name: "ReusePort", F: b.testReusePort},
 			{Name: "Pin", F: b.testPin},
 			{Name: "Firewall", F: b.testFirewall},
+			{Name: "Bond", F: b.testBond},
 		}...)
 	}
 	// QEMU's virtio-net has no larger ring to set.
 	if driver, _ := os.Readlink(hostSys + "/class/net/" + nic.Name + "/device/driver"); b.mode == rig.ZeroCopy && strings.HasSuffix(driver, "/igb") {
 		tests = append(tests, testing.InternalTest{Name: "LargeRing", F: b.testLargeRing})
 	}
-	testing.Main(regexp.MatchString, append(tests, testing.InternalTest{Name: "Bond", F: b.testBond}), nil, nil)
+	testing.Main(regexp.MatchString, tests, nil, nil)
 }
 
 func runInit() error {

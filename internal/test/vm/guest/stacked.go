@@ -1,23 +1,17 @@
 package main
 
 import (
-	"context"
-	"strings"
 	"testing"
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
-	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
 	"github.com/xdpfab/xdpfab/internal/test/vm/rig"
 )
 
 func (b bench) device(t testing.TB) netlink.Link {
 	t.Helper()
-	link, err := b.link.Host.Netlink().LinkByIndex(b.link.Index)
-	nettest.Check(t, err)
-	return link
+	return deviceOf(t, b.link)
 }
 
 // add makes an interface for the length of the test.
@@ -68,33 +62,4 @@ func (b bench) overVLAN(t *testing.T) {
 		vlan.exchangeFast(t, e, peer, append(span(0, 24, 1), append(span(25, largest-8, 53), span(largest-7, largest, 1)...)...))
 	})
 	b.exchangeFast(t, plain, plainPeer, span(0, 1400, 100))
-}
-
-func (b bench) testBond(t *testing.T) {
-	nl := b.link.Host.Netlink()
-	t.Cleanup(func() { nettest.Check(t, nl.LinkSetUp(b.device(t))) })
-	bond := netlink.NewLinkBond(named("bond", 0))
-	bond.Mode, bond.Miimon = netlink.BOND_MODE_ACTIVE_BACKUP, 100
-	b.add(t, bond)
-	nettest.Check(t, b.link.Down())
-	nettest.Check(t, nl.LinkSetMaster(b.device(t), bond))
-	b = b.join(t, bond, rig.Jumbo)
-
-	peer := b.peer(t, nettest.IPv4)
-	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, nettest.AddrPort(peer.LocalAddr()))
-	if info := e.Info(); info.Path != dgram.PathKernel || !strings.Contains(info.Reason, "is a bond") {
-		t.Errorf("Info is %+v, want the kernel path because of the bond", info)
-	}
-	exchange(t, e, peer, span(0, nettest.IPv4.MaxPayload(rig.MTU), 47))
-
-	err := b.link.Host.Do(func() error {
-		e, err := b.config.Dial(context.Background(), "udp", peer.LocalAddr().String())
-		if err == nil {
-			return e.Abort()
-		}
-		return err
-	})
-	if err == nil || !strings.Contains(err.Error(), "is a bond") {
-		t.Errorf("PathXDP on a bond gave %v, want a refusal that names it", err)
-	}
 }

@@ -4,6 +4,7 @@ package rig
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 
@@ -51,6 +52,22 @@ const (
 	MTU      = 1500
 	JumboMTU = 9000
 )
+
+// Cables is how many pairs of the guest's NICs are joined back to back, for bonds.
+const Cables = 3
+
+// NIC is an end of one of those. ID is its name in QEMU's monitor.
+type NIC struct{ ID, MAC string }
+
+// Near returns the end of a cable that has the driver under test.
+func Near(cable int) NIC {
+	return NIC{fmt.Sprint("near", cable), fmt.Sprintf("02:00:00:00:01:%02x", cable)}
+}
+
+// Far returns the other end.
+func Far(cable int) NIC {
+	return NIC{fmt.Sprint("far", cable), fmt.Sprintf("02:00:00:00:02:%02x", 16+cable)}
+}
 
 // The host's services.
 var (
