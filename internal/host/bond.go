@@ -56,8 +56,8 @@ type Bond struct {
 	Policy HashPolicy
 }
 
-// Membership is what a bond makes of one of its members. The kernel announces each
-// change of it at once, and of a member's carrier too.
+// Membership is what a bond makes of one of its members. The kernel announces each change
+// of it, under LACP up to 100 ms late. A member's carrier is announced at once.
 type Membership struct {
 	Active     bool   // the bond takes what it receives
 	Healthy    bool   // the bond's monitor finds its link up

@@ -31,6 +31,7 @@ type bonded struct {
 func (b bench) testBond(t *testing.T) {
 	c, err := setUpCables()
 	nettest.Check(t, err)
+	b.config.RxRing, b.config.TxRing = 256, 256 // each member has memory of its own
 	t.Run("default qdisc", c.testDefaultQdisc)
 	t.Run("other modes", func(t *testing.T) {
 		b.bond(t, c, 1, netlink.BOND_MODE_BALANCE_RR, netlink.BOND_MODE_BALANCE_RR).testRefusal(t)
@@ -213,7 +214,8 @@ func (b bonded) testTraffic(t *testing.T) {
 // looks which cable each datagram takes.
 func (b bonded) testHash(t *testing.T) {
 	benches := []bench{b.bench, b.overVLAN(t)}
-	e := dgramtest.Listen(t, b.link.Host, dgram.Config{Interface: b.link.Name}, netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
+	b.config.Interface = b.link.Name
+	e := dgramtest.Listen(t, b.link.Host, b.config, netip.AddrPortFrom(netip.IPv6Unspecified(), 0))
 	nettest.Check(t, b.link.Host.Do(func() error { return e.Attach(t.Context(), "vlan") }))
 	var peers []netip.AddrPort
 	for _, on := range benches {
