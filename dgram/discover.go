@@ -43,7 +43,8 @@ type Domain struct {
 	// Up is true if the interface is switched on and has a carrier.
 	Up  bool
 	MTU int
-	// Driver and Queues, the number of RX queues, are for a VLAN its parent's.
+	// Driver and Queues, the number of RX queues, are for a VLAN its parent's, and for a
+	// bond those of one member.
 	Driver string
 	Queues int
 	// XDPFeatures are what the driver advertises, by the kernel's names, such as

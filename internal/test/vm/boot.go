@@ -24,7 +24,7 @@ const (
 
 // qemuArgs has no user-mode networking: both NICs end in taps. The kernel writes
 // to the first serial port and init to the second, so that lines stay whole.
-func (r Run) qemuArgs(image, initramfs, tests string) []string {
+func (r Run) qemuArgs(image, initramfs, tests, skip string) []string {
 	cmdline := fmt.Sprintf("console=ttyS0 console_msg_format=syslog loglevel=5 panic=-1 mitigations=off cryptomgr.notests no_timer_check %s=%s", rig.EnvMode, r.mode)
 	if r.mode == rig.Copy && r.kernel.zeroCopy {
 		// Elsewhere the library has to fall back by itself.
@@ -41,7 +41,7 @@ func (r Run) qemuArgs(image, initramfs, tests string) []string {
 		"-nodefaults", "-display", "none", "-no-reboot",
 		"-serial", "file:/dev/fd/1", "-serial", "file:/dev/fd/3",
 		"-monitor", fmt.Sprintf("tcp:%v,server=on,wait=off", rig.MonitorAddr),
-		"-kernel", image, "-initrd", initramfs, "-append", cmdline + " -- -test.v -test.timeout=10m -test.run=" + tests,
+		"-kernel", image, "-initrd", initramfs, "-append", cmdline + " -- -test.v -test.timeout=10m -test.run=" + tests + " -test.skip=" + skip,
 		"-netdev", fmt.Sprintf("%s,id=%s,ifname=%[2]s,queues=%d", tap, rig.WireID, r.nic.queues),
 		"-device", fmt.Sprintf("%s,netdev=%s,mac=%s,romfile=", r.nic.device, rig.WireID, rig.WireMAC),
 		"-netdev", fmt.Sprintf("%s,id=%s,ifname=%[2]s", tap, controlTap),
@@ -90,7 +90,7 @@ func (r Runner) boot(ctx context.Context, run Run, m machine, log io.Writer) err
 	defer cancel()
 	out := &transcript{log: log, noInit: time.AfterFunc(initTimeout, cancel)}
 	defer out.noInit.Stop()
-	err = out.record(m.qemu.Command(ctx, run.qemuArgs(m.kernel.Image, initramfs, r.Tests)...), network.host)
+	err = out.record(m.qemu.Command(ctx, run.qemuArgs(m.kernel.Image, initramfs, r.Tests, r.Skip)...), network.host)
 	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("QEMU: %w", err)
 	}

@@ -21,6 +21,7 @@ type Runner struct {
 	Guest string    // the static build of ./guest
 	Exec  string    // if set, a static test binary to run in place of the guest's own tests
 	Tests string    // as go test's -run
+	Skip  string    // as go test's -skip
 	Echo  io.Writer // gets each transcript as it grows
 }
 

@@ -51,9 +51,9 @@ func (b bench) testBond(t *testing.T) {
 		b := b.bond(t, c, 3, netlink.BOND_MODE_802_3AD, netlink.BOND_MODE_802_3AD)
 		b.hold(t)
 		t.Run("traffic", b.testTraffic)
-		t.Run("hash", b.testHash)
 		t.Run("tools", b.testTools)
 		t.Run("failover", b.testFailover)
+		t.Run("hash", b.testHash) // in the order that the failover has left
 	})
 }
 
@@ -269,9 +269,7 @@ func (b bonded) watchCables(t *testing.T) func(peer netip.AddrPort) int {
 // change is `ip link set bond type bond`.
 func (b bonded) change(t testing.TB, set func(*netlink.Bond)) {
 	t.Helper()
-	attrs := named(b.link.Name, 0)
-	attrs.Index = b.link.Index
-	bond := netlink.NewLinkBond(attrs)
+	bond := netlink.NewLinkBond(named(b.link.Name, 0))
 	set(bond)
 	nettest.Check(t, b.link.Host.Netlink().LinkModify(bond))
 }

@@ -115,7 +115,7 @@ func (b bonded) testFirewall(t *testing.T) {
 			return strings.Contains(info.Reason, "proven") && c.passes || strings.Contains(info.Reason, "nft -a") && !c.passes
 		})
 		if c.passes {
-			b.exchangeFast(t, e, peer, span(1, 8, 1))
+			b.awaitRings(t, e, peer)
 		} else if hears(t, e, peer) {
 			t.Errorf("%+v: the endpoint got what the firewall drops", c)
 		}

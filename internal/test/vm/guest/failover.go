@@ -35,11 +35,7 @@ func (b bonded) testFailover(t *testing.T) {
 			nettest.Until(t, "the rings", func() bool { return b.attached(t) == len(b.near)-b.released(t) && e.Info().Path == dgram.PathXDP })
 			b.awaitMembers(t, out...) // as attaching can reset a member
 		})
-		nettest.Until(t, "the rings to carry all after "+name, func() bool {
-			kernel := nettest.Counters(t, b.link.Host)
-			exchange(t, e, peer, span(100, 108, 1))
-			return nettest.Counters(t, b.link.Host) == kernel
-		})
+		b.awaitRings(t, e, peer)
 	}
 	if !b.lacp {
 		standby := b.near[1-b.cableInUse(t, e, peer)]

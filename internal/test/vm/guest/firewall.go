@@ -83,11 +83,7 @@ func (b bench) testFirewall(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
 		peer := b.peer(t, f)
 		e := dgramtest.Dial(t, b.link.Host, obeying, nettest.AddrPort(peer.LocalAddr()))
-		nettest.Until(t, "the flow is on the rings both ways", func() bool {
-			kernel := nettest.Counters(t, b.link.Host)
-			exchange(t, e, peer, span(1, 8, 1))
-			return nettest.Counters(t, b.link.Host) == kernel
-		})
+		b.awaitRings(t, e, peer)
 		wall.block(t, peer)
 		nettest.Until(t, "the new rule holds", func() bool { return !hears(t, e, peer) })
 

@@ -49,6 +49,16 @@ func (b bench) exchangeFast(t testing.TB, e *dgram.Endpoint, peer net.PacketConn
 	}
 }
 
+// awaitRings exchanges datagrams until the guest's kernel carries none of them.
+func (b bench) awaitRings(t testing.TB, e *dgram.Endpoint, peer net.PacketConn) {
+	t.Helper()
+	nettest.Until(t, "the flow is on the rings both ways", func() bool {
+		kernel := nettest.Counters(t, b.link.Host)
+		exchange(t, e, peer, span(1, 8, 1))
+		return nettest.Counters(t, b.link.Host) == kernel
+	})
+}
+
 // receiveFast fails unless e gets a payload of each size from its rings.
 func (b bench) receiveFast(t testing.TB, e *dgram.Endpoint, peer net.PacketConn, sizes []int) {
 	t.Helper()

@@ -23,6 +23,7 @@ var (
 	cache   = flag.String("cache", ".cache/vm", "`directory` for kernels, QEMU and logs")
 	guest   = flag.String("guest", filepath.Join(filepath.Dir(os.Args[0]), "vmguest"), "static build of internal/test/vm/guest")
 	tests   = flag.String("run", ".", "run only the guest's tests that match this `regexp`")
+	skip    = flag.String("skip", "", "leave out those that match this `regexp`")
 	other   = flag.String("exec", "", "run this static test `binary` on the guest's kernel, in place of the NIC tests")
 	list    = flag.Bool("list", false, "list the runs and exit")
 	verbose = flag.Bool("v", false, "show the guests' output")
@@ -75,15 +76,17 @@ func run() error {
 }
 
 func newRunner() (vm.Runner, error) {
-	r := vm.Runner{Guest: *guest, Exec: *other, Tests: *tests, Echo: io.Discard}
+	r := vm.Runner{Guest: *guest, Exec: *other, Tests: *tests, Skip: *skip, Echo: io.Discard}
 	if os.Geteuid() != 0 {
 		return r, errors.New("taps and namespaces need root: use sudo")
 	}
 	if _, err := os.Stat(*guest); err != nil {
 		return r, fmt.Errorf("%w: \"make test-vm\" builds it", err)
 	}
-	if _, err := regexp.Compile(*tests); err != nil || strings.ContainsAny(*tests, " \t\"") {
-		return r, fmt.Errorf("-run %q: use a regexp without spaces or quotes", *tests)
+	for name, pattern := range map[string]string{"-run": *tests, "-skip": *skip} {
+		if _, err := regexp.Compile(pattern); err != nil || strings.ContainsAny(pattern, " \t\"") {
+			return r, fmt.Errorf("%s %q: use a regexp without spaces or quotes", name, pattern)
+		}
 	}
 	if *verbose {
 		r.Echo = os.Stderr
