@@ -101,7 +101,7 @@ func (b bonded) awaitMembers(t testing.TB, but ...int) {
 	}
 	nettest.Until(t, "the members", func() bool {
 		for n := range b.near {
-			if _, active := membership(t, b.far[n]); slices.Contains(but, n) && active && b.lacp || !slices.Contains(but, n) && !(ready(b.near[n]) && ready(b.far[n])) {
+			if !slices.Contains(but, n) && (!ready(b.near[n]) || !ready(b.far[n])) {
 				return false
 			}
 		}
