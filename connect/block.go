@@ -22,7 +22,7 @@ func (t *Table) setReach(p *Path, flow host.Flow, route host.Route, link *host.L
 	if dst.Is4() {
 		hashesPorts, customHash = t.settings.HashPorts4, t.settings.CustomHash4
 	}
-	labelled := dst.Is6() && t.cfg.FlowLabels && route.NextHop != dst && t.fast[link.Index] != nil // see Path.Label
+	labelled := dst.Is6() && t.cfg.FlowLabels && route.NextHop != dst && (t.cfg.KeepLabels || t.fast[link.Index] != nil) // see Path.Label
 	if block.IsSingleIP() && !hashesPorts && !customHash && !labelled {
 		return true
 	}

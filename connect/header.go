@@ -14,18 +14,26 @@ import (
 func (t *Table) format(p *Path, f packet.Flow) {
 	f.ID = uint16(rand.Uint32())
 	p.header, p.from = packet.NewTemplate(f), f.Src
-	if t.cfg.FlowLabels && f.Src.Addr().Is6() {
-		p.labels.source = hash(packet.AddrOf(f.Src.Addr()), uint64(f.Src.Port())) | 1
-		if t.settings.StatelessLabels {
-			p.labels.set = 1 << 19
-		}
-	}
+	p.labels = t.labeller(f.Src.Addr())
 	addr, port := packet.AddrOf(f.Dst.Addr()), f.Dst.Port()
 	if f.Src.Addr().Is4() {
 		p.header.Aim4(addr, port)
 	} else {
 		p.header.Aim6(addr, port, p.labels.of(addr, port))
 	}
+}
+
+func (t *Table) labeller(source netip.Addr) (l labeller) {
+	switch {
+	case !t.cfg.FlowLabels || !source.Is6():
+		return l
+	case t.cfg.Label != 0:
+		return labeller{set: t.cfg.Label}
+	case t.settings.StatelessLabels:
+		l.set = 1 << 19
+	}
+	l.source = hash(packet.AddrOf(source), uint64(t.cfg.Local.Port())) | 1
+	return l
 }
 
 func (t *Table) ttl(route host.Route, link *host.Link) uint8 {

@@ -9,13 +9,13 @@ import (
 
 // labeller gives the flows from one source their IPv6 labels.
 type labeller struct {
-	source uint64 // its hash, or 0 for no labels
-	set    uint32 // bits that every label has
+	source uint64 // its hash, or 0
+	set    uint32 // bits that every label has; without a source, the whole label
 }
 
 func (l *labeller) of(addr packet.Addr, port uint16) uint32 {
 	if l.source == 0 {
-		return 0
+		return l.set
 	}
 	return max(1, uint32(hash(addr, l.source+uint64(port))>>44)) | l.set
 }

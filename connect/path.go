@@ -84,9 +84,10 @@ func (p *Path) Aim(peer netip.AddrPort, local netip.Addr) bool {
 func (p *Path) From() netip.AddrPort { return p.from }
 
 // Label is the IPv6 flow label of what Put builds, for a kernel socket to use too. It is 0
-// without one, and on a multipath route, where the kernel would choose the next hop by it.
+// without one, where it is the kernel's own, and on a multipath route, where the kernel would
+// choose the next hop by it.
 func (p *Path) Label() uint32 {
-	if p.Direct == 0 || p.multipath {
+	if p.labels.source == 0 || p.multipath {
 		return 0
 	}
 	return p.labels.of(packet.AddrOf(p.Peer.Addr()), p.Peer.Port())

@@ -106,6 +106,9 @@ func (t *Table) find(p *Path, peer netip.AddrPort) (err error) {
 	} else {
 		p.MaxPayload = min(cmp.Or(route.MTU, link.MTU6), link.MTU, 65535+40) - 48
 	}
+	if t.cfg.KeepLabels && route.Kind == unix.RTN_UNICAST {
+		p.labels = t.labeller(route.Src)
+	}
 	if t.setReach(p, flow, route, link) {
 		t.makeDirect(p, flow, route, link)
 	}

@@ -38,6 +38,10 @@ type Config struct {
 	// FlowLabels gives each IPv6 flow a label that stays the same. It is another
 	// than the kernel's, whose hash is secret: see Path.Label.
 	FlowLabels bool
+	// Label, unless it is 0, is the kernel's for the socket's only flow, and then the
+	// frames' too. Without it, KeepLabels gives paths their Label though they are not Direct.
+	Label      uint32
+	KeepLabels bool
 	// Groups makes paths to multicast groups Direct. This host then gets no copy.
 	// Their frames have GroupTTL4 or GroupTTL6; with 0, which keeps a datagram
 	// within the host, they are not Direct.

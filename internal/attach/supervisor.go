@@ -261,7 +261,7 @@ func (s *supervisor) endIfIdle(sh *shift) bool {
 	}
 	s.closeFirewall()
 	s.makeQuiet(sh.sleeper)
-	s.core.RouteWrites(false)
+	s.core.RouteWrites(s.socket.GivesLabels())
 	for _, sl := range s.slots {
 		sl.busyAt = time.Time{}
 	}

@@ -49,6 +49,13 @@ func PutLabel(oob []byte, label uint32) int {
 	return n
 }
 
+// PutStampRequest asks for a timestamp as the datagram reaches its interface.
+func PutStampRequest(oob []byte) int {
+	data, n := add(oob, stampAsk, 4)
+	native.PutUint32(data, unix.SOF_TIMESTAMPING_TX_SCHED)
+	return n
+}
+
 // Received is what the kernel says about a datagram. What it left out is zero.
 type Received struct {
 	Local     netip.Addr // the datagram's destination, without a zone

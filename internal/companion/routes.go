@@ -21,14 +21,16 @@ const hostRetry = time.Second
 // Routes is the endpoint.Router of a Socket. It has no table before its first Lookup,
 // and where the host cannot be read it guesses.
 type Routes struct {
-	socket  *Socket
-	host    *host.Host
-	table   *connect.Table
-	failure error // of the last try to make it
-	retryAt time.Time
+	socket   *Socket
+	host     *host.Host
+	table    *connect.Table
+	failure  error // of the last try to make it
+	retryAt  time.Time
+	hadRings bool
 	// The table was made for these.
 	addrs    *Addrs
 	settings *udp.Settings
+	label    uint32
 
 	epoch            notify.Watch
 	looked, lastLink int           // of the last Lookup, and of the last call of watch
@@ -50,6 +52,9 @@ func (r *Routes) Lookup(peer netip.AddrPort, local netip.Addr) *connect.Path {
 	}
 	path := r.table.Lookup(peer, local)
 	r.looked = path.Interface
+	if s := r.socket; r.hadRings && !s.labels.Load() && path.Label() != 0 {
+		s.labels.Store(true)
+	}
 	if path.Err != nil && (r.settings.OwnRoutes || r.settings.OwnGroupRoutes && peer.Addr().IsMulticast() && path.Scope == 0) {
 		return r.guess(peer, local)
 	}
@@ -85,7 +90,7 @@ func (r *Routes) ready() bool {
 	if r.table == nil && !r.open() {
 		return false
 	}
-	if s := r.socket; r.addrs != s.Where() || r.settings != s.Settings() {
+	if s := r.socket; r.addrs != s.Where() || r.settings != s.Settings() || r.label != s.Label() {
 		r.table.Reset(r.describe())
 	}
 	return true
@@ -115,11 +120,13 @@ func (r *Routes) open() bool {
 func (r *Routes) describe() connect.Config {
 	s := r.socket
 	r.addrs, r.settings = s.Where(), s.Settings()
+	r.label = s.Label()
 	set := r.settings
 	return connect.Config{
 		Local: r.addrs.Local, Scope: r.addrs.Scope, Interface: s.namedIndex(), Device: set.Device, Mark: set.Mark, TOS: set.TOS,
 		Priority: set.Priority,
 		TTL4:     set.TTL4, TTL6: set.TTL6, FixedTTL: true, FlowLabels: set.FlowLabels,
+		Label: r.label, KeepLabels: r.hadRings,
 		Groups: s.opts.SoleMember, GroupTTL4: set.GroupTTL4, GroupTTL6: set.GroupTTL6,
 	}
 }
@@ -134,6 +141,10 @@ func (r *Routes) guess(peer netip.AddrPort, local netip.Addr) *connect.Path {
 func (r *Routes) SetFastPath(link, member, maxFrame int) error {
 	if r.table == nil && !r.open() {
 		return r.failure
+	}
+	if !r.hadRings {
+		r.hadRings = true
+		r.table.Reset(r.describe())
 	}
 	r.table.AddMember(link, member, maxFrame)
 	r.watch(member) // whose outages are not the bond's

@@ -35,7 +35,12 @@ type Socket struct {
 	settings  atomic.Pointer[udp.Settings] // nil while they have to be read
 	rereading sync.Mutex                   // keeps an older reading from replacing a newer
 	groups    groups
+	labels    atomic.Bool
 }
+
+// GivesLabels reports whether some flow has had a label that the kernel would not give it,
+// and so needs the router for good.
+func (s *Socket) GivesLabels() bool { return s.labels.Load() }
 
 // Addrs are those of a Socket. Nobody may change them.
 type Addrs struct {

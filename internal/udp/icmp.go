@@ -22,6 +22,7 @@ type ICMPError struct {
 type errorBuffer struct {
 	header [1]mmsghdr
 	parts  parts
+	quoted [64]byte // the headers of a datagram that has a timestamp
 }
 
 var errorBuffers = spare.List[errorBuffer]{New: func() *errorBuffer { return new(errorBuffer) }}
@@ -58,7 +59,7 @@ func (s *Socket) readErrors() (more bool) {
 	defer errorBuffers.Put(b)
 	h, p := &b.header[0], &b.parts
 	for range errorsAtOnce {
-		p.point(h, nil, len(p.name), len(p.control))
+		p.point(h, b.quoted[:], len(p.name), len(p.control))
 		if _, errno := s.mmsg(unix.SYS_RECVMMSG, b.header[:], unix.MSG_ERRQUEUE); errno != 0 {
 			return false
 		}
@@ -66,6 +67,8 @@ func (s *Socket) readErrors() (more bool) {
 		if e := cmsg.ParseError(p.received(h)); e.Origin == unix.SO_EE_ORIGIN_ICMP || e.Origin == unix.SO_EE_ORIGIN_ICMP6 {
 			s.icmpErrors.Add(1)
 			s.user.ICMP(ICMPError{p.name.addr(s.user), e.Errno, hard(e)})
+		} else if e.Origin == unix.SO_EE_ORIGIN_TIMESTAMPING {
+			s.noteLabel(b.quoted[:h.n])
 		}
 	}
 	return true

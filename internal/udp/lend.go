@@ -24,6 +24,8 @@ var reports = []struct {
 
 const (
 	errorReports = cmsg.Errors4 | cmsg.Errors6
+	// sendStamps come in the error queue.
+	sendStamps = unix.SOF_TIMESTAMPING_TX_HARDWARE | unix.SOF_TIMESTAMPING_TX_SOFTWARE | unix.SOF_TIMESTAMPING_TX_SCHED
 	// ownStamps are Trace's flags. SO_TIMESTAMPNS would give the time of reading where it
 	// has no other.
 	ownStamps = unix.SOF_TIMESTAMPING_RX_SOFTWARE | unix.SOF_TIMESTAMPING_SOFTWARE
@@ -72,7 +74,10 @@ func (s *Socket) Lend(fn func(fd uintptr)) error {
 			s.state.Lock()
 			defer s.state.Unlock()
 			s.program.asked = s.program.asked&^watched | s.reporting()&watched
-			s.wantsErrors.Store(s.reporting()&errorReports != 0 && !inherited)
+			s.wantsErrors.Store(s.reporting()&errorReports != 0 && !inherited || s.option(unix.SOL_SOCKET, unix.SO_TIMESTAMPING)&sendStamps != 0)
+			if s.wantsErrors.Load() {
+				watched &^= errorReports
+			}
 			s.setReports(s.program.own&watched, 1)
 			if now := s.sharing(); now != sharing {
 				s.program.sharing = now

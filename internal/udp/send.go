@@ -137,6 +137,9 @@ func (b *suspect) isOwn(s *Socket) bool {
 
 // sendLabelled is sendOnce that does without flow labels where the kernel refuses them.
 func (s *Socket) sendLabelled(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
+	if s.asksForLabel(&ds[0]) {
+		defer s.askForLabel()()
+	}
 	done, errno := s.sendOnce(ds, first, gso)
 	if errno == unix.EINVAL && ds[0].Label != 0 && !s.out.unlabelled {
 		s.out.unlabelled = true
@@ -149,7 +152,7 @@ func (s *Socket) sendLabelled(ds []batch.Datagram, first int, gso bool) (int, un
 // sendOnce returns how many headers the kernel took. The first carries the leading
 // first datagrams.
 func (s *Socket) sendOnce(ds []batch.Datagram, first int, gso bool) (int, unix.Errno) {
-	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Label == 0 && d.Scope == 0 && !d.Source.IsValid() && d.Control == nil {
+	if d := &ds[0]; len(ds) == 1 && d.ECN == 0 && d.Label == 0 && d.Scope == 0 && !d.Source.IsValid() && d.Control == nil && !s.label.asking {
 		return 1, s.sendTo(d)
 	}
 	out := scratches.Get()
@@ -194,6 +197,9 @@ func (s *Socket) SendRun(d batch.Datagram, ps [][]byte) (taken int, err error) {
 		last := &iovs[len(iovs)-1]
 		last.SetLen(int(last.Len) + len(p))
 		end = at + uintptr(len(p))
+	}
+	if s.asksForLabel(&d) {
+		defer s.askForLabel()()
 	}
 	s.address(out, 0, &d, nil, len(ps[0]))
 	h := &out.headers[0]
@@ -268,6 +274,9 @@ func (s *Socket) address(out *scratch, i int, d *batch.Datagram, data []byte, se
 	}
 	if d.Label != 0 && !s.out.unlabelled {
 		control += cmsg.PutLabel(p.control[control:], d.Label)
+	}
+	if s.label.asking && i == 0 {
+		control += cmsg.PutStampRequest(p.control[control:])
 	}
 	if d.Control != nil {
 		all := append(p.control[:control], d.Control...)

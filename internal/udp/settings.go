@@ -111,7 +111,7 @@ func (s *Socket) readSettings() Settings {
 	switch {
 	case s.raw.Load():
 		set.Foreign = "had a Read or Write through SyscallConn"
-	case s.wantsErrors.Load():
+	case s.wantsErrors.Load() && set.Foreign == "":
 		set.Foreign = "IP_RECVERR or IPV6_RECVERR"
 	case s.v6 && class != set.TOS:
 		set.Foreign = "an IP_TOS that differs from IPV6_TCLASS"

@@ -56,7 +56,7 @@ type Socket struct {
 	batched     atomic.Bool   // it has been read through buffers, which can split what is merged
 	shared      atomic.Bool   // another process may have it
 	leaving     atomic.Bool   // and is then the one to take its errors
-	wantsErrors atomic.Bool   // the program has turned the error queue on, and so reads it
+	wantsErrors atomic.Bool   // the program has asked for what the error queue holds
 	raw         atomic.Bool   // the program reads or writes the descriptor
 	tos         atomic.Uint32 // as set
 	icmpErrors  atomic.Uint64
@@ -72,6 +72,7 @@ type Socket struct {
 
 	peer       netip.AddrPort
 	out        sender
+	label      kernelLabel
 	unresolved unresolvedHops
 }
 

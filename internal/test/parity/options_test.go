@@ -354,6 +354,21 @@ func TestAProgramThatAsksForTheErrorQueueGetsIt(t *testing.T) {
 	})
 }
 
+// As chrony does.
+func TestAProgramGetsTheTimestampsOfItsSends(t *testing.T) {
+	likeASocket(t, func(s *subject) {
+		s.set(unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_TX_SOFTWARE|unix.SOF_TIMESTAMPING_SOFTWARE)
+		s.send(nil)
+		nettest.Read(s.t, s.peer)
+		raw, err := s.SyscallConn()
+		s.check(err)
+		s.check(raw.Control(func(fd uintptr) {
+			n, oobn, _, _, err := unix.Recvmsg(int(fd), make([]byte, 256), make([]byte, 256), unix.MSG_ERRQUEUE)
+			s.note("%d %d %v", n, oobn, err)
+		}))
+	})
+}
+
 func TestPKTINFOsInterfaceCarriesTheReply(t *testing.T) {
 	both(t, dgram.Config{}, func(w *world, open opener, fast bool) {
 		w.run(w.a, `$IP route add $FAR via $B1; $IP route add $FARNET via $B`)

@@ -81,7 +81,7 @@ func TestALostFragmentCostsOneDatagram(t *testing.T) {
 
 func TestAFlowHasOneLabelOnBothLanes(t *testing.T) {
 	likeASocket(t, func(s *subject) {
-		tap, labels := nettest.NewTap(s.t, s.pair.B), map[[3]byte]bool{}
+		tap := nettest.NewTap(s.t, s.pair.B)
 		s.by(dgram.PathXDP, func() { s.send(nil) })
 		s.by(dgram.PathKernel, func() {
 			_, err := s.WriteTo(make([]byte, 3000), s.peer.LocalAddr())
@@ -89,13 +89,48 @@ func TestAFlowHasOneLabelOnBothLanes(t *testing.T) {
 		})
 		nettest.Read(s.t, s.peer)
 		nettest.Read(s.t, s.peer)
-		for _, frame := range tap.Frames() {
-			if ip := frame[14:]; ip[0]>>4 == 6 && (ip[6] == unix.IPPROTO_UDP || ip[6] == unix.IPPROTO_FRAGMENT) {
-				labels[[3]byte(ip[1:])] = true
-			}
-		}
-		s.note("%d labels", len(labels))
+		s.set(unix.SOL_SOCKET, unix.SO_DONTROUTE, 1)
+		s.by(dgram.PathKernel, func() { s.send(nil) })
+		nettest.Read(s.t, s.peer)
+		s.note("%d labels", len(labels(tap)))
 	})
+}
+
+func labels(tap *nettest.Tap) map[[3]byte]bool {
+	seen := map[[3]byte]bool{}
+	for _, frame := range tap.Frames() {
+		if ip := frame[14:]; ip[0]>>4 == 6 && (ip[6] == unix.IPPROTO_UDP || ip[6] == unix.IPPROTO_FRAGMENT) {
+			seen[[3]byte(ip[1:])] = true
+		}
+	}
+	return seen
+}
+
+func TestAConnectedFlowKeepsItsLabelAsTheRingsComeAndGo(t *testing.T) {
+	t.Parallel()
+	p := nettest.Pair(t, testenv.Options{})
+	to := nettest.IPv6.Addr(p.B, 9)
+	peer, tap := nettest.ListenUDP(t, p.B.Host, to), nettest.NewTap(t, p.B)
+	e := dgramtest.Dial(t, p.A.Host, dgram.Config{}, to)
+	write := func() (byRings bool) {
+		before := e.Stats().KernelSent
+		_, err := e.Write([]byte("x"))
+		check(t, err)
+		nettest.Read(t, peer)
+		return e.Stats().KernelSent == before
+	}
+	for range 2 {
+		if write() {
+			t.Fatal("a new endpoint has rings")
+		}
+	}
+	check(t, e.Attach(t.Context(), p.A.Name))
+	nettest.Until(t, "the rings to send", write)
+	nettest.Detach(t, p.A)
+	nettest.Until(t, "the socket to send", func() bool { return !write() })
+	if seen := labels(tap); len(seen) != 1 || seen[[3]byte{}] {
+		t.Errorf("the labels are %v", seen)
+	}
 }
 
 // The kernel hashes a label that it is given, and not one of its own.
