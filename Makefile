@@ -30,7 +30,7 @@ build-all:
 # The race detector needs a C compiler; the other programs are peers and judges.
 # The detector allocates, so the tests that count allocations also run without it.
 test:
-	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
+	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils dnsperf:dnsperf ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
@@ -61,7 +61,9 @@ bench-setup:
 	go test $(AS_ROOT) -run '^$$' -bench . -count 5 -timeout 30m $(ARGS) ./internal/test/bench/setup
 
 bench-interop:
-	go test -C interop $(AS_ROOT) -run '^$$' -bench . -benchtime 7x $(ARGS) .
+	@$(NEED) dnsperf:dnsperf taskset:util-linux
+	go build -C interop -o ../bin/interop-bench ./internal/bench
+	$(SUDO) bin/interop-bench -page docs/performance.md $(ARGS)
 
 soak:
 	go test -c -o bin/soak.test ./internal/test/soak

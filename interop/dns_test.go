@@ -75,7 +75,7 @@ func resolveAll(c net.Conn) error {
 // eachDNSServer runs a server on an endpoint, bare and adapted, and gives fn its
 // address and the clients' host.
 func eachDNSServer(t *testing.T, readTimeout time.Duration, fn func(*testing.T, netip.AddrPort, *testenv.Host)) {
-	for name, wrap := range map[string]func(*dgram.Endpoint) net.PacketConn{bare: unwrapped, adapter: dnsconn.New} {
+	for name, wrap := range map[string]func(*dgram.Endpoint) net.PacketConn{"bare": unwrapped, "adapter": dnsconn.New} {
 		t.Run(name, func(t *testing.T) {
 			rig.EachFamily(t, func(t *testing.T, f rig.Family) {
 				p := acquainted(t)

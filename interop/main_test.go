@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"net"
-	"os"
 	"sync"
 	"testing"
 
@@ -15,12 +14,7 @@ import (
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
-func TestMain(m *testing.M) {
-	if os.Getenv(roleVar) != "" {
-		testenv.Main(child{})
-	}
-	testenv.Main(m)
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var fast = dgram.Config{Path: dgram.PathXDP}
 
