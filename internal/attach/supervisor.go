@@ -53,6 +53,7 @@ type shift struct {
 	requests chan func()           // for the goroutine; nil only wakes it
 	failure  atomic.Pointer[error] // why it could not begin
 	stirred  atomic.Bool           // the socket has had traffic since the last look
+	hurry    hurry
 
 	// These are set under the supervisor's lock, before the first review.
 	host    *host.Host
@@ -81,6 +82,7 @@ func (s *supervisor) Traffic(datagrams int) {
 		if !sh.stirred.Load() && !sh.stirred.Swap(true) {
 			sh.poke()
 		}
+		sh.hurry.yield()
 		return
 	}
 	// A raw socket gets no rings, and its program may be inside a call that holds the descriptor.
@@ -100,6 +102,7 @@ func (sh *shift) poke() {
 }
 
 func (s *supervisor) runEarned(sh *shift) {
+	sh.hurry.begin()
 	if err := s.open(sh.life, sh); err != nil {
 		select { // the socket goes on as it is
 		case <-time.After(retryInterval):

@@ -37,6 +37,8 @@ type spinAccount struct {
 	sleeps atomic.Uint32
 	joined atomic.Uint32 // sleeps at the last joining
 	shared atomic.Int32  // counts down from backlogWaits
+
+	courtesy courtesy
 }
 
 func (a *spinAccount) budget() time.Duration { return min(time.Duration(a.credit.Load()), longestSpin) }
@@ -97,6 +99,9 @@ func (r *receiver) spin(want request, turn uint32) *Source {
 	}
 	if sleeper != nil {
 		(*sleeper).Spinning()
+	}
+	if r.spinTime == 0 {
+		r.account.courtesy.yield()
 	}
 	var spent time.Duration
 	for i, start := uint32(1), now(); spent < budget; i++ {
