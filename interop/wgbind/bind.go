@@ -1,6 +1,6 @@
 // Package wgbind carries a wireguard-go device's traffic on an endpoint.
 //
-//	bind := wgbind.New(dgram.Config{Interface: "eth0"}, netip.Addr{})
+//	bind := wgbind.New(dgram.Config{}, netip.Addr{})
 //	dev := device.NewDevice(tunnel, bind, logger)
 package wgbind
 
@@ -35,7 +35,7 @@ type session struct{ e *dgram.Endpoint }
 var _ conn.Bind = (*Bind)(nil)
 
 // New returns a Bind that listens on addr with cfg. The zero addr means every
-// address of both families, and then the fast path needs cfg.Interface.
+// address of both families.
 func New(cfg dgram.Config, addr netip.Addr) *Bind {
 	b := &Bind{cfg: cfg}
 	if addr.IsValid() {

@@ -19,6 +19,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestEveryProgramRunsAndIsPublished(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0") // or each process takes a second to end
 	text, err := os.ReadFile("../../../docs/performance.md")
 	rig.Check(t, err)
 	page := filepath.Join(t.TempDir(), "performance.md")

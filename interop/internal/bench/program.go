@@ -24,7 +24,7 @@ const (
 	adapted   kind = "dnsconn"
 )
 
-func (k kind) config() dgram.Config { return dgram.Config{Coalesce: k == coalesced || k == adapted} }
+func (k kind) config() dgram.Config { return dgram.Config{Coalesce: k == coalesced} }
 
 func (k kind) listen(addr string) (net.PacketConn, error) {
 	if k == socket {
