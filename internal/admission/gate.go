@@ -30,8 +30,9 @@ type Flow struct {
 type Config struct {
 	// Walk is the ruleset's.
 	Walk func(ruleset.Flow) ruleset.Verdict
-	// Describe tells all about a flow but its direction, or why it has to stay with the kernel.
-	Describe func(Flow) (ruleset.Flow, error)
+	// Describe tells all about a flow but its direction, and the time that its entry has
+	// left, or why it has to stay with the kernel.
+	Describe func(Flow) (_ ruleset.Flow, left time.Duration, _ error)
 	// Prolong keeps a flow's entry alive for hold longer than a datagram would.
 	Prolong func(local, peer netip.AddrPort, e ruleset.Entry, hold time.Duration)
 	// AdmitInbound has the steering program redirect f for some time. 0 ends that.
@@ -51,6 +52,7 @@ type Gate struct {
 	outbound map[Flow]*admission // guarded by cfg.Sending
 	wake     chan struct{}
 	ended    atomic.Bool
+	ticks    atomic.Uint32 // the keeper's
 
 	mu       sync.RWMutex
 	admitted map[Flow]*admission // only the keeper changes it
@@ -111,17 +113,26 @@ func (g *Gate) rouse() {
 // Admitted reports whether f's next datagram may take the ring.
 func (g *Gate) Admitted(f Flow) bool {
 	a := g.outbound[f]
+	if a == nil {
+		return false
+	}
 	a.use()
-	return a != nil
+	return !a.onlyAnswers.Load() || g.ticks.Load()-a.heard.Load() <= 1
 }
 
 // Heard notes the flows of what a link's ring has received for a port.
 func (g *Gate) Heard(link int, port uint16, ms []packet.Message) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
+	now := g.ticks.Load()
 	for i := range ms {
-		if m := &ms[i]; i == 0 || m.Peer != ms[i-1].Peer || m.Local != ms[i-1].Local {
-			g.admitted[Flow{link, netip.AddrPortFrom(m.Local.WithZone(""), port), packet.Bare(m.Peer)}].use()
+		m := &ms[i]
+		if i > 0 && m.Peer == ms[i-1].Peer && m.Local == ms[i-1].Local {
+			continue
+		}
+		if a := g.admitted[Flow{link, netip.AddrPortFrom(m.Local.WithZone(""), port), packet.Bare(m.Peer)}]; a != nil {
+			a.use()
+			a.hear(now)
 		}
 	}
 }

@@ -23,22 +23,31 @@ type rig struct {
 	entry, nat bool
 	inbound    time.Time // when that admission ends
 	prolonged  int
+	asked      int
+	begins     [2]bool // the rules accept a first datagram
 }
 
 func newRig() *rig {
 	r := &rig{entry: true}
 	r.Gate = New(Config{
-		Describe: func(Flow) (f ruleset.Flow, err error) {
+		Describe: func(Flow) (f ruleset.Flow, left time.Duration, err error) {
 			r.with(func() {
-				if f.Entry.Exists = r.entry; r.nat {
+				r.asked++
+				if r.entry {
+					f.Entry = ruleset.Entry{Exists: true, Status: ruleset.SeenReply}
+				}
+				if r.nat {
 					err = errors.New("NAT")
 				}
 			})
-			return f, err
+			return f, time.Minute, err
 		},
 		Walk: func(f ruleset.Flow) ruleset.Verdict {
 			if !f.Entry.Exists {
 				return ruleset.Verdict{Obstacle: "no entry", NeedsEntry: true}
+			}
+			if !f.Entry.Replied() && !(f.Inbound && r.begins[inward] || !f.Inbound && r.begins[outward]) {
+				return ruleset.Verdict{Obstacle: "new"}
 			}
 			return ruleset.Verdict{}
 		},
@@ -111,5 +120,62 @@ func TestFloodOfNewFlowsAllocatesNothing(t *testing.T) {
 		r.Attempt(f)
 	}); n != 0 || r.Opened() {
 		t.Errorf("%v allocations for each flow, and some admitted: %v", n, r.Opened())
+	}
+}
+
+// crowd has many flows ask for admission, and returns a count of those that may send.
+func (r *rig) crowd(flows int) (sending func(heard bool) int) {
+	all := make([]Flow, flows)
+	for i := range all {
+		all[i] = flow
+		all[i].Peer = netip.AddrPortFrom(flow.Peer.Addr(), uint16(1+i))
+		r.Arrived(all[i], worthwhile)
+		time.Sleep(time.Millisecond)
+	}
+	return func(heard bool) (n int) {
+		r.Lock()
+		defer r.Unlock()
+		for _, f := range all {
+			if heard {
+				r.Heard(f.Link, f.Local.Port(), []packet.Message{{Local: f.Local.Addr(), Peer: f.Peer}})
+			}
+			if r.Admitted(f) {
+				n++
+			}
+		}
+		return n
+	}
+}
+
+func TestManyFlowsFollowTheirEntriesInTime(t *testing.T) {
+	const flows, within = 1000, 50 * time.Millisecond
+	for name, c := range map[string]struct {
+		begins          [2]bool
+		before, after   int
+		mostAskedInTime int
+	}{
+		"neither side may begin": {[2]bool{}, maxWatched, 0, 3 * maxWatched},
+		"only the peer may":      {[2]bool{inward: true}, flows, 0, 3 * maxWatched},
+		"both may":               {[2]bool{true, true}, flows, flows, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			defer r.End()
+			r.begins = c.begins
+			sending := r.crowd(flows)
+			before := sending(true)
+			r.with(func() { r.entry, r.asked = false, 0 })
+			time.Sleep(within)
+			after := sending(false)
+			r.with(func() {
+				if before != c.before || after != c.after || r.asked > c.mostAskedInTime {
+					t.Errorf("%s: %d flows could send, and %d after the flush and %d questions", name, before, after, r.asked)
+				}
+			})
+			time.Sleep(renewal + lap)
+			if n := sending(true); n != 0 {
+				t.Errorf("%s: %d flows stay without an entry", name, n)
+			}
+		})
 	}
 }

@@ -3,19 +3,19 @@
 package admission
 
 import (
-	"sync/atomic"
+	"fmt"
+	"slices"
 	"time"
-
-	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
 const (
-	// At each tick the keeper looks at the entries of perTick flows, or of as many as
-	// get it round all of them in a lap.
-	tick, perTick, lap = 40 * time.Millisecond, 16, 4 * time.Second
-	// renewal is how often a flow in use has its entry prolonged. Conntrack takes a flow
-	// for a stream after as long.
-	renewal = 2 * time.Second
+	// Conntrack does not announce what becomes of an entry that is older than the
+	// subscription. So at each tick the keeper looks at those of the flows that rest on
+	// theirs, which are at most maxWatched.
+	tick, maxWatched = 20 * time.Millisecond, 256
+	// A flow in use is judged again and has its entry prolonged after renewal, when conntrack
+	// takes it for a stream. With many flows that takes longer, up to lap.
+	renewal, lap = 2 * time.Second, 4 * time.Second
 	// idleAfter is how long an admission outlasts its flow's last datagram.
 	idleAfter = 5 * time.Second
 	// lifetime bounds an inbound admission, should the keeper be held up.
@@ -25,29 +25,14 @@ const (
 	askBurst, askPause = 64, 5 * time.Millisecond
 )
 
-// admission is a flow of which a direction may take the rings.
-type admission struct {
-	used atomic.Bool // since it was renewed
-
-	// The rest is the keeper's.
-	flow     Flow
-	judged   *ruleset.Flow // what verdicts are about, or nil
-	verdicts [2]ruleset.Verdict
-	open     [2]bool
-	renewed  time.Time
-}
-
-func (a *admission) use() {
-	if a != nil && !a.used.Load() {
-		a.used.Store(true)
-	}
-}
+var tooManyWatched = fmt.Sprintf("the rules let it through only while conntrack has its entry, and the endpoint has %d such flows already", maxWatched)
 
 // keeper is the goroutine that admits a gate's flows and follows their entries. It ends
 // when there are none.
 type keeper struct {
 	*Gate
 	round   []*admission // the one to look at next is first
+	watched []*admission // of those
 	retries []candidate  // for the next tick
 }
 
@@ -106,7 +91,10 @@ func (k *keeper) admit(c candidate) {
 		k.note(a, c.direction)
 	}
 	if !known && a.open != [2]bool{} {
-		k.round = append(k.round, a)
+		if a.judged.Entry.Exists && a.left <= k.wait() { // its timeout is short
+			k.cfg.Prolong(a.flow.Local, a.flow.Peer, a.judged.Entry, k.wait())
+		}
+		k.enqueue(a)
 		k.mu.Lock()
 		k.admitted[a.flow] = a
 		k.mu.Unlock()
@@ -130,21 +118,19 @@ func (k *keeper) note(a *admission, inUse direction) {
 	}
 }
 
-// judge walks the rules for a flow unless it is as it was, and opens or closes its directions.
+// judge opens or closes a flow's directions.
 func (k *keeper) judge(a *admission) {
-	now, err := k.cfg.Describe(a.flow)
-	switch {
-	case err != nil:
-		a.judged = nil
-		a.verdicts = [2]ruleset.Verdict{{Obstacle: err.Error()}, {Obstacle: err.Error()}}
-	case a.judged == nil || now != *a.judged:
-		a.judged = new(now)
-		for d := range a.verdicts {
-			now.Inbound = direction(d) == inward
-			a.verdicts[d] = k.cfg.Walk(now)
-		}
+	a.judge(&k.cfg)
+	if a.restsOnEntry() && !a.watched && len(k.watched) < maxWatched {
+		a.watched = true
+		k.watched = append(k.watched, a)
 	}
-	k.setOpen(a, [2]bool{a.verdicts[inward].Obstacle == "", a.verdicts[outward].Obstacle == ""})
+	unwatched := a.restsOnEntry() && !a.watched
+	if unwatched && (!a.begins[inward] || a.proven() != [2]bool{true, true}) {
+		a.refuse(tooManyWatched)
+	}
+	a.onlyAnswers.Store(unwatched)
+	k.setOpen(a, a.proven())
 }
 
 func (k *keeper) setOpen(a *admission, open [2]bool) {
@@ -168,21 +154,39 @@ func (k *keeper) setOpen(a *admission, open [2]bool) {
 	}
 }
 
+// wait is the time until a flow's next turn.
+func (k *keeper) wait() time.Duration {
+	return min(lap, renewal+time.Duration(len(k.round))*100*time.Microsecond)
+}
+
+func (k *keeper) enqueue(a *admission) {
+	a.due = time.Now().Add(k.wait())
+	k.round = append(k.round, a)
+}
+
 func (k *keeper) goRound() {
+	k.ticks.Add(1)
+	k.cfg.Sending.Lock()
+	k.cfg.Closed() // so that the next send shows as a use, and is held to onlyAnswers
+	k.cfg.Sending.Unlock()
+	k.watched = slices.DeleteFunc(k.watched, func(a *admission) bool {
+		if a.open != [2]bool{} {
+			k.judge(a)
+		}
+		a.watched = a.open != [2]bool{} && a.restsOnEntry()
+		return !a.watched
+	})
 	retries := k.retries
 	k.retries = nil
 	for _, c := range retries {
 		k.admit(c)
 	}
-	flows := len(k.round)
-	for range min(flows, max(perTick, flows/int(lap/tick)+1)) {
+	// The watched flows must not wait long for their next look.
+	for start := time.Now(); len(k.round) > 0 && !k.round[0].due.After(start) && time.Since(start) < tick && !k.ended.Load(); {
 		a := k.round[0]
 		k.round = k.round[1:]
-		if k.ended.Load() {
-			return
-		}
-		if k.keep(a, min(lap, time.Duration(flows/perTick)*tick)) {
-			k.round = append(k.round, a)
+		if k.keep(a) {
+			k.enqueue(a)
 			continue
 		}
 		k.mu.Lock()
@@ -191,27 +195,26 @@ func (k *keeper) goRound() {
 	}
 }
 
-// keep reports whether a flow stays admitted. Its next turn is after wait.
-func (k *keeper) keep(a *admission, wait time.Duration) bool {
-	age, used := time.Since(a.renewed), a.used.Load()
-	if !used && age > idleAfter {
+// keep reports whether a flow stays admitted.
+func (k *keeper) keep(a *admission) bool {
+	used := a.used.Load()
+	if !used && time.Since(a.renewed) > idleAfter {
 		k.setOpen(a, [2]bool{})
-		return false
+	}
+	if a.open == [2]bool{} || !used {
+		return a.open != [2]bool{}
 	}
 	k.judge(a)
-	if a.open == [2]bool{} || !used || age < renewal {
-		return a.open != [2]bool{}
+	if a.open == [2]bool{} {
+		return false
 	}
 	a.renewed = time.Now()
 	a.used.Store(false)
 	if e := a.judged.Entry; e.Exists {
-		k.cfg.Prolong(a.flow.Local, a.flow.Peer, e, renewal+wait)
+		k.cfg.Prolong(a.flow.Local, a.flow.Peer, e, k.wait())
 	}
 	if a.open[inward] {
 		k.cfg.AdmitInbound(a.flow, lifetime)
 	}
-	k.cfg.Sending.Lock()
-	defer k.cfg.Sending.Unlock()
-	k.cfg.Closed() // so that the next send shows as a use
 	return true
 }

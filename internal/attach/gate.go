@@ -52,7 +52,7 @@ func (s *supervisor) setGate() {
 		if p != nil {
 			g.ports[a.link.Index] = p
 			gatesIn = gatesIn || !p.in.Open
-			gatesOut = gatesOut || !p.out.Open
+			gatesOut = gatesOut || !p.out.Open || len(p.out.Except) > 0
 		}
 	}
 	if gatesIn || gatesOut {
@@ -64,7 +64,7 @@ func (s *supervisor) setGate() {
 	var arrived func(*packet.Message, udp.Arrival)
 	if gatesIn {
 		arrived = func(m *packet.Message, a udp.Arrival) {
-			if p := g.ports[a.Link]; p != nil && admits(p.in) && !p.in.Opens(m.Local) {
+			if p := g.ports[a.Link]; p != nil && admits(p.in) && !p.in.OpensFamily(m.Local) {
 				local := netip.AddrPortFrom(m.Local.WithZone(""), p.flow.Local.Port())
 				g.Arrived(admission.Flow{Link: a.Link, Local: local, Peer: packet.Bare(m.Peer)}, a.Datagrams)
 			}
@@ -117,7 +117,7 @@ func (g *gate) Admitted(path *connect.Path) bool {
 }
 
 func (g *gate) Attempt(path *connect.Path) {
-	if admits(g.ports[path.Interface].out) {
+	if out := &g.ports[path.Interface].out; admits(*out) || len(out.Except) > 0 {
 		g.Gate.Attempt(flowOf(path))
 	}
 }
@@ -130,7 +130,7 @@ func (g *gate) walk(f ruleset.Flow) ruleset.Verdict {
 	return v
 }
 
-func (g *gate) describe(f admission.Flow) (flow ruleset.Flow, err error) {
+func (g *gate) describe(f admission.Flow) (flow ruleset.Flow, left time.Duration, err error) {
 	p := g.ports[f.Link]
 	flow = p.flow
 	flow.Local, flow.Peer = f.Local, f.Peer
@@ -138,9 +138,9 @@ func (g *gate) describe(f admission.Flow) (flow ruleset.Flow, err error) {
 		flow.RoutedBack = g.routedBack(f)
 	}
 	if p.state.Rules.Tracks() {
-		flow.Entry, err = g.watcher.Entry(f.Local, f.Peer)
+		flow.Entry, left, err = g.watcher.Entry(f.Local, f.Peer)
 	}
-	return flow, err
+	return flow, left, err
 }
 
 func (g *gate) routedBack(f admission.Flow) bool {

@@ -63,7 +63,7 @@ func (s *supervisor) termsOf(f *facts) terms {
 	t.flow = ruleset.Flow{
 		Local: packet.Bare(f.addrs.Local), Peer: packet.Bare(f.addrs.Peer), Groups: f.groups,
 		Link: f.link.Index, LinkName: f.link.Name, Stacked: netfilter.Stacked(f.link),
-		Mark: f.settings.Mark, MarksRoute: routing.ByMarkOrTOS,
+		Mark: f.settings.Mark, MarksRoute: routing.ByMarkOrTOS, Routes: w.state.Routes,
 	}
 	for _, family := range f.families {
 		t.ipv4 = t.ipv4 || family.Is4()

@@ -23,8 +23,8 @@ type Rules struct {
 	ByMarkOrTOS bool
 	// ByUser is set if one selects by the owner of a socket, and Selective if by anything.
 	ByUser, Selective bool
-	// Default4 is set if the IPv4 rules are the kernel's own three.
-	Default4 bool
+	// Default4 and Default6 are set if a family's rules are the kernel's own.
+	Default4, Default6 bool
 	// DivertLocal4 and DivertLocal6 are set if a datagram that arrives for one of the
 	// host's addresses may not reach the table "local", and so its socket.
 	DivertLocal4, DivertLocal6 bool
@@ -102,7 +102,7 @@ func (r *rule) parseAttribute(kind uint16, value []byte) {
 func (h *Host) readRules() (*Rules, error) {
 	messages, err := h.dump(unix.RTM_GETRULE, make([]byte, unix.SizeofRtMsg))
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) { // built without policy routing
-		return &Rules{Default4: true}, nil
+		return &Rules{Default4: true, Default6: true}, nil
 	}
 	if err != nil {
 		return nil, err
@@ -123,9 +123,8 @@ func (h *Host) readRules() (*Rules, error) {
 			byFamily[family] = defaultRules
 		}
 	}
-	rules.Default4 = slices.EqualFunc(byFamily[unix.AF_INET], defaultRules, func(r, want rule) bool {
-		return r.table == want.table && !r.selective
-	})
+	rules.Default4 = areDefault(byFamily[unix.AF_INET], defaultRules)
+	rules.Default6 = areDefault(byFamily[unix.AF_INET6], defaultRules) || areDefault(byFamily[unix.AF_INET6], defaultRules[:2])
 	rules.DivertLocal4 = divertsLocal(byFamily[unix.AF_INET])
 	rules.DivertLocal6 = divertsLocal(byFamily[unix.AF_INET6])
 	return rules, nil
@@ -133,6 +132,10 @@ func (h *Host) readRules() (*Rules, error) {
 
 // defaultRules are the kernel's own, and what it does if built without policy routing.
 var defaultRules = []rule{{table: unix.RT_TABLE_LOCAL}, {table: unix.RT_TABLE_MAIN}, {table: unix.RT_TABLE_DEFAULT}}
+
+func areDefault(rules, defaults []rule) bool {
+	return slices.EqualFunc(rules, defaults, func(r, want rule) bool { return r.table == want.table && !r.selective })
+}
 
 // lacksRules tells a family that was built without policy routing from one whose
 // rules have all been deleted.

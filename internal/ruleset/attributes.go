@@ -21,6 +21,8 @@ const (
 	elementKeyEnd    = 10
 	elementExprs     = 11
 	elementCatchAll  = 2
+	tableOwned       = 2
+	tablePersists    = 4
 )
 
 var native = binary.NativeEndian

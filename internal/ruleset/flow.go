@@ -31,6 +31,8 @@ type Flow struct {
 	MarksRoute bool
 	// RoutedBack says that the route to Peer is known to leave through Link.
 	RoutedBack bool
+	// Routes, which may be nil, lets Survey leave out the peers whose routes do not.
+	Routes *Routes
 
 	Entry Entry
 	// Untracked supposes that `notrack` covers the flow.
@@ -69,6 +71,8 @@ type Verdict struct {
 	NeedsEntry bool
 	// General says that every flow for which this one stands has the obstacle.
 	General bool
+	// Particular says that the proof rests on the entry's mark, or on who began the flow.
+	Particular bool
 }
 
 func (f *Flow) ipv6() bool { return f.Local.Addr().Is6() }

@@ -3,15 +3,20 @@
 package ruleset
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"slices"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -53,7 +58,8 @@ const (
 		`ip SIDEaddr . udp SIDEport { 198.18.0.2/31 . 7001-7002 }|udp SIDEport NOT @ports|udp SIDEport @rest|udp length > 100|meta length < 90|` +
 		`@th,64,8 NOT 1|@th,800,8 1|ip ttl NOT 9|ip6 hoplimit 9|ip dscp NOT 8|ip frag-off & 0x1fff NOT 0|exthdr frag missing|rt type 0|` +
 		`iifname NOT veth0|oifname NOT "ve*"|iif NOT lo|oif NOT veth0|meta nfproto NOT ipv4|meta protocol NOT ip6|meta l4proto NOT udp|` +
-		`meta mark NOT NUM|meta mark & 1 == 1|meta mark { 1-2 }|fib SIDEaddr type NOT local|counter`
+		`meta mark NOT NUM|meta mark & 1 == 1|meta mark { 1-2 }|fib SIDEaddr type NOT local|counter|` +
+		`ip SIDEaddr NOT { 198.18.0.HOST, 198.19.0.0/16 }|ip6 SIDEaddr NOT 2001:db8::/64|udp SIDEport @brief|udp checksum > 30000|ip id & 1 == 1|meta random > 2000000000`
 	nftStateful = `ct state NOT established|ct state new,untracked|ct state { established, related }|ct state invalid|ct status dnat|` +
 		`ct status seen-reply|ct direction reply|ct mark NOT NUM`
 	nftActions = `accept|accept|accept|drop|drop|return|counter|meta mark set NUM|meta mark set meta mark ^ 1|meta mark set udp dport map { PORT : NUM }|` +
@@ -85,13 +91,15 @@ func (g generator) nftRules(tests string, targets ...string) (rules string) {
 	return rules
 }
 
-func (g generator) script() string {
+// rules returns a script of nft, and one of iptables-restore, which may be "".
+func (g generator) rules() (nft, xt string) {
 	tests := nftTests
 	if g.IntN(2) == 0 {
 		tests += "|" + nftStateful + "|" + nftStateful
 	}
 	text := "flush ruleset\ntable inet t {\n" + g.pick("set ports { type inet_service; elements = { PORT }; }\n") +
 		"set rest { type inet_service; flags interval; elements = { 7002-65535 }; }\n" +
+		"set brief { type inet_service; flags timeout; elements = { 7001 timeout 1ms, 7002 timeout 1h }; }\n" +
 		"chain b {\n" + g.nftRules(tests) + "}\nchain a {\n" + g.nftRules(tests, "b") + "}\n"
 	for i := range 1 + g.IntN(4) {
 		text += fmt.Sprintf("chain base%d { type filter hook %s priority %s; policy %s;\nmeta l4proto != udp accept\n%s}\n", i,
@@ -102,19 +110,56 @@ func (g generator) script() string {
 		text += g.pick("table netdev n { chain c { type filter hook ingress device veth0 priority 0; udp SIDEport PORT END; }; }\n|" +
 			"table netdev n { chain c { type filter hook egress device veth0 priority 0; udp SIDEport PORT END; }; }\n")
 	}
-	script := "nft -f - <<'.'\n" + text + ".\n"
-	if g.IntN(3) == 0 {
-		script += g.pick("iptables|ip6tables") + "-nft-restore <<.\n*mangle\n"
+	if g.IntN(5) == 0 {
+		xt = "*mangle\n"
 		for range 4 {
 			test := g.pick(xtTests)
 			if !strings.HasPrefix(test, "-p") {
 				test = "-p udp " + test
 			}
-			script += fmt.Sprintf("-A %s %s -j %s\n", g.pick("INPUT|OUTPUT"), test, g.pick(xtActions))
+			xt += fmt.Sprintf("-A %s %s -j %s\n", g.pick("INPUT|OUTPUT"), test, g.pick(xtActions))
 		}
-		script += "COMMIT\n.\n"
+		xt += "COMMIT\n"
 	}
-	return script
+	return text, xt
+}
+
+// loader keeps one nft running, as starting it takes longer than all the rest.
+type loader struct {
+	file     string
+	commands io.Writer
+	answers  *bufio.Reader
+}
+
+func newLoader(t *testing.T, h *testenv.Host) loader {
+	nft := exec.Command("nft", "-i")
+	nft.Env = append(os.Environ(), "HOME="+t.TempDir()) // for its history
+	commands, err := nft.StdinPipe()
+	nettest.Check(t, err)
+	answers, err := nft.StdoutPipe()
+	nettest.Check(t, err)
+	nft.Stderr = nft.Stdout
+	nettest.Check(t, h.Start(nft))
+	t.Cleanup(func() { _, _ = nft.Process.Kill(), nft.Wait() })
+	return loader{filepath.Join(t.TempDir(), "rules"), commands, bufio.NewReader(answers)}
+}
+
+func (l loader) load(t *testing.T, script string) {
+	nettest.Check(t, os.WriteFile(l.file, []byte(script), 0o600))
+	_, err := fmt.Fprintf(l.commands, "include %q\ndescribe ip ttl\n", l.file)
+	for line := ""; err == nil && !strings.Contains(line, "payload expression"); {
+		if line, err = l.answers.ReadString('\n'); strings.Contains(line, "Error") {
+			t.Fatal(line, script)
+		}
+	}
+	nettest.Check(t, err)
+}
+
+func restore(t *testing.T, h *testenv.Host, program, script string) {
+	cmd := exec.Command(program)
+	cmd.Stdin, cmd.Stderr = strings.NewReader(script), os.Stderr
+	nettest.Check(t, h.Start(cmd))
+	nettest.Check(t, cmd.Wait())
 }
 
 // delivers sends datagrams that differ in all that a flow leaves open.
@@ -178,9 +223,8 @@ func (c conversation) proven(t *testing.T, r *Ruleset, link *testenv.Link, inbou
 		t.Errorf("%+v is proven for one peer, though for all: %s", f, wide.Obstacle)
 	}
 	f.Entry = Entry{}
-	port, peer := r.Survey(f), nettest.AddrPort(c.there.LocalAddr()).Addr()
-	excepted := slices.ContainsFunc(port.Except, func(p netip.Prefix) bool { return p.Contains(peer) })
-	return exact.Obstacle == "" || wide.Obstacle == "" || port.Open && !excepted
+	port := r.Survey(f)
+	return exact.Obstacle == "" || wide.Obstacle == "" || port.Opens(nettest.AddrPort(c.there.LocalAddr()).Addr())
 }
 
 func anyOf(a netip.AddrPort) netip.AddrPort {
@@ -191,7 +235,20 @@ func anyOf(a netip.AddrPort) netip.AddrPort {
 }
 
 func TestKernelDeliversWhatIsProven(t *testing.T) {
+	// A change of rules mostly waits for a grace period, so several hosts share the work.
+	hosts := min(8, max(1, *rulesets/50))
+	var all sync.WaitGroup
+	for i := range hosts {
+		from, to := *firstSeed+uint64(i**rulesets/hosts), *firstSeed+uint64((i+1)**rulesets/hosts)
+		all.Go(func() { t.Run(fmt.Sprint(from), func(t *testing.T) { judgeByKernel(t, from, to) }) })
+	}
+	all.Wait()
+}
+
+// judgeByKernel takes a range of seeds.
+func judgeByKernel(t *testing.T, from, to uint64) {
 	p := nettest.Pair(t, testenv.Options{})
+	nft := newLoader(t, p.A.Host)
 	nettest.Shell(t, p.A.Host, "nft 'table inet t { chain c { ct state new; }; }'")
 	for _, name := range []string{"udp_timeout", "udp_timeout_stream"} {
 		nettest.Check(t, p.A.Host.Sysctl("netfilter/nf_conntrack_"+name, "86400"))
@@ -201,10 +258,15 @@ func TestKernelDeliversWhatIsProven(t *testing.T) {
 		nettest.Check(t, cmp.Or(c.send(c.began.Inbound), c.send(!c.began.Inbound)))
 	}
 	proofs, walks := 0, 0
-	for i := range uint64(*rulesets) {
-		seed := *firstSeed + i
-		script := generator{rand.New(rand.NewPCG(seed, 0))}.script()
-		r := load(t, p.A.Host, script)
+	for seed := from; seed < to; seed++ {
+		g := generator{rand.New(rand.NewPCG(seed, 0))}
+		script, xt := g.rules()
+		nft.load(t, script)
+		if xt != "" {
+			restore(t, p.A.Host, g.pick("iptables|ip6tables")+"-nft-restore", xt)
+		}
+		r, err := Parse(nettest.In(t, p.A.Host, Read))
+		nettest.Check(t, err)
 		for _, c := range conversations {
 			for _, inbound := range []bool{true, false} {
 				walks++
@@ -213,7 +275,7 @@ func TestKernelDeliversWhatIsProven(t *testing.T) {
 				}
 				proofs++
 				if err := c.send(inbound); err != nil || t.Failed() {
-					t.Fatalf("seed %d, %v and %v, inbound %v: %v\n%s", seed, c.here.LocalAddr(), c.there.LocalAddr(), inbound, err, script)
+					t.Fatalf("seed %d, %v and %v, inbound %v: %v\n%s", seed, c.here.LocalAddr(), c.there.LocalAddr(), inbound, err, script+xt)
 				}
 			}
 		}

@@ -151,11 +151,14 @@ func (r *run) loadEntry(key uint32, to bits) {
 		opaque(r)
 		r.vague = true
 	case key == unix.NFT_CT_MARK:
+		r.result.Particular = true
 		to.setNumber(e.Mark)
-	case key == unix.NFT_CT_DIRECTION && e.Inbound == r.flow.Inbound:
-		to.set([]byte{0})
 	case key == unix.NFT_CT_DIRECTION:
+		r.result.Particular = true
 		to.set([]byte{1})
+		if e.Inbound == r.flow.Inbound {
+			to.set([]byte{0})
+		}
 	default:
 		opaque(r)
 	}
@@ -163,6 +166,7 @@ func (r *run) loadEntry(key uint32, to bits) {
 
 // setEntryMark has no effect if the entry has that mark already.
 func (r *run) setEntryMark(mark word) {
+	r.result.Particular = true
 	if e := r.flow.Entry; r.state != stateUntracked && (r.state == 0 || e.Any || mark != exactly(e.Mark)) {
 		r.narrower = r.narrower || e.Any
 		r.fault = "changes the mark of the flow's conntrack entry"
@@ -187,7 +191,7 @@ func fib(_ *table, a attributes) step {
 	case result == unix.NFT_FIB_RESULT_OIF && flags&^(unix.NFTA_FIB_F_MARK|unix.NFTA_FIB_F_PRESENT) == reversePath:
 		return func(r *run) {
 			switch {
-			case !r.flow.Inbound || !r.flow.RoutedBack:
+			case !r.flow.Inbound || !r.flow.RoutedBack && !r.leavesOutStrays():
 				r.loadUnknown(to)
 				r.vague = true
 			case flags&unix.NFTA_FIB_F_PRESENT != 0:

@@ -42,8 +42,10 @@ func Parse(messages []Message) (*Ruleset, error) {
 }
 
 func newTable(key tableKey, a attributes) *table {
+	flags := a.number(unix.NFTA_TABLE_FLAGS)
 	return &table{
-		family: key.family, name: key.name, dormant: a.number(unix.NFTA_TABLE_FLAGS)&unix.NFT_TABLE_F_DORMANT != 0,
+		family: key.family, name: key.name,
+		dormant: flags&unix.NFT_TABLE_F_DORMANT != 0, owned: flags&(tableOwned|tablePersists) == tableOwned,
 		chains: map[string]*chain{}, sets: map[string]*set{},
 	}
 }
@@ -106,19 +108,22 @@ func (r *Ruleset) addRule(t *table, a attributes) bool {
 	if c == nil || !list.whole() {
 		return false
 	}
-	var steps []step
+	added := rule{handle: a.long(unix.NFTA_RULE_HANDLE)}
 	for _, e := range list.all() {
 		name, data := e.text(unix.NFTA_EXPR_NAME), e.get(unix.NFTA_EXPR_DATA)
 		if mayTrack(name, data) {
 			r.tracks4 = r.tracks4 || t.sees(false)
 			r.tracks6 = r.tracks6 || t.sees(true)
+			if r.onEntries == "" && isOnEntries(name, data) {
+				r.onEntries = added.in(c)
+			}
 		}
 		r.asksRoutes = r.asksRoutes || name == "fib" && data.number(unix.NFTA_FIB_RESULT) == unix.NFT_FIB_RESULT_OIF
 		if name != "counter" { // an anonymous one, which iptables gives every rule
-			steps = append(steps, compile(t, name, data))
+			added.steps = append(added.steps, compile(t, name, data))
 		}
 	}
-	c.rules = append(c.rules, rule{a.long(unix.NFTA_RULE_HANDLE), steps})
+	c.rules = append(c.rules, added)
 	return true
 }
 

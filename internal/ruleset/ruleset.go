@@ -23,6 +23,9 @@ type Ruleset struct {
 	tracks4, tracks6 bool            // a rule may have turned conntrack on
 	nat              bool
 	asksRoutes       bool
+	// onEntries names a rule that reads what datagrams do to their conntrack entry, or
+	// that gives one a timeout of its own. It is "" if there is none.
+	onEntries string
 }
 
 // hook is a place on a datagram's way.
@@ -42,6 +45,7 @@ type table struct {
 	family  uint8
 	name    string
 	dormant bool
+	owned   bool // it ends with a process, and nothing announces that
 	chains  map[string]*chain
 	sets    map[string]*set
 }
@@ -82,6 +86,8 @@ type rule struct {
 	steps  []step
 }
 
+func (r *rule) in(c *chain) string { return fmt.Sprintf("the rule with handle %d in %v", r.handle, c) }
+
 // Empty reports that no datagram of the host's meets a chain, nor conntrack.
 func (r *Ruleset) Empty() bool {
 	return !r.tracks4 && !r.tracks6 && !slices.ContainsFunc(r.hooked[:], func(list []*chain) bool { return len(list) > 0 })
@@ -93,7 +99,7 @@ func (r *Ruleset) Tracks() bool { return r.tracks4 || r.tracks6 }
 // NAT reports whether there is a chain of that type.
 func (r *Ruleset) NAT() bool { return r.nat }
 
-// AsksRoutes reports whether Flow.RoutedBack can matter.
+// AsksRoutes reports whether Flow.RoutedBack and Flow.Routes can matter.
 func (r *Ruleset) AsksRoutes() bool { return r.asksRoutes }
 
 func (r *Ruleset) sort() {

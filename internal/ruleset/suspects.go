@@ -24,7 +24,11 @@ type peerBits struct {
 // notePeer follows a load from an offset in the headers.
 func (r *run) notePeer(offset int, to span) {
 	size := r.flow.Peer.Addr().BitLen() / 8
-	if r.singles && offset == r.headers.udp-2*size && to.size <= size {
+	at := r.headers.udp - size
+	if r.flow.Inbound {
+		at -= size
+	}
+	if r.singles && offset == at && to.size <= size {
 		r.nextPeer = peerBits{to, 8 * to.size}
 	}
 }
@@ -74,6 +78,17 @@ func (w *walker) leavesOutSuspects() bool {
 	}
 	w.except = append(w.except, r.suspects()...)
 	return len(w.except) <= maxExcept
+}
+
+// leavesOutStrays reports that the peers whose routes do not lead back are now left out.
+func (w *walker) leavesOutStrays() bool {
+	if w.singles && !w.astray && w.flow.Routes != nil {
+		strays := w.flow.Routes.strays(w.flow.Link, w.flow.Peer.Addr())
+		if w.astray = len(w.except)+len(strays) <= maxExcept; w.astray {
+			w.except = append(w.except, strays...)
+		}
+	}
+	return w.astray
 }
 
 // prefixes takes a set of addresses.

@@ -49,6 +49,7 @@ type walker struct {
 
 	singles bool           // peers that a rule turns away are left out of the flow
 	except  []netip.Prefix // those peers
+	astray  bool           // they include those whose routes leave through another link
 
 	run    run
 	visits int
@@ -60,12 +61,22 @@ func (r *Ruleset) Walk(f Flow) Verdict {
 	if !f.Local.IsValid() || !f.Peer.IsValid() || f.Local.Addr().Is4() != f.Peer.Addr().Is4() {
 		return Verdict{Obstacle: "the flow's addresses are not of one family"}
 	}
-	// The first reply changes the state at any moment.
-	v := r.walk(f, f.Entry.Replied())
-	if v.Obstacle == "" && f.Entry.Exists && !f.Entry.Replied() {
-		return r.walk(f, true)
+	v := r.walkStates(f)
+	if v.Obstacle == "" && f.Entry.Exists && !f.Entry.Any {
+		v.Obstacle = r.throughEntry(f, v)
 	}
 	return v
+}
+
+// walkStates allows for the first reply, which changes the state at any moment.
+func (r *Ruleset) walkStates(f Flow) Verdict {
+	v := r.walk(f, f.Entry.Replied())
+	if v.Obstacle != "" || !f.Entry.Exists || f.Entry.Replied() {
+		return v
+	}
+	later := r.walk(f, true)
+	later.Particular = later.Particular || v.Particular
+	return later
 }
 
 func (r *Ruleset) walk(f Flow, replied bool) Verdict {
@@ -161,7 +172,7 @@ func (w *walker) passBase(c *chain) bool {
 		return true
 	}
 	// A NAT chain runs at the priority of NAT, whatever its own, and only until one has acted.
-	w.parted = c.nat
+	w.parted = c.nat || c.table.owned
 	mark := w.mark
 	returns, ok := w.passChain(c, 0)
 	switch {
@@ -232,7 +243,7 @@ func (w *walker) follow(c *chain, r *rule, v verdict, depth int) (leaves, stays,
 }
 
 func (w *walker) blame(c *chain, r *rule, fault string) bool {
-	return w.refuse(fmt.Sprintf("the rule with handle %d in %v %s", r.handle, c, fault))
+	return w.refuse(r.in(c) + " " + fault)
 }
 
 // try runs a rule's steps. With a match, the datagram gets one of the verdicts.

@@ -4,6 +4,7 @@ package ruleset
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"strings"
 	"testing"
@@ -27,7 +28,8 @@ var query = Flow{
 	Link: 7, LinkName: "veth0", Entry: Entry{Exists: true, Inbound: true, Status: Confirmed},
 }
 
-const objects = `counter seen {}; set bans { type ipv4_addr; flags timeout; elements = { 198.18.0.66 timeout 1h }; }
+const objects = `ct timeout slow { protocol udp; l3proto ip; policy = { replied: 900 }; }
+	counter seen {}; set bans { type ipv4_addr; flags timeout; elements = { 198.18.0.66 timeout 1h }; }
 	set guests { type ipv4_addr; flags timeout; elements = { 198.18.0.2 timeout 1h }; }
 	set met { type ipv4_addr; flags dynamic; }; set counted { type ipv4_addr; counter; elements = { 198.18.0.2 }; }`
 
@@ -35,29 +37,39 @@ func inputRules(rules string) string {
 	return fmt.Sprintf("nft 'flush ruleset; table inet t { %s\nchain in { type filter hook input priority 0; %s; }; }'", objects, rules)
 }
 
+func outputRules(rules string) string {
+	return fmt.Sprintf("; nft 'table inet t { chain out { type filter hook output priority 0; %s; }; }'", rules)
+}
+
 // These are the obstacles that delivery does not show, and proofs that must not get lost.
 func TestObstacles(t *testing.T) {
 	h := nettest.Host(t)
 	for script, want := range map[string]string{
-		inputRules("counter; udp length > 512 accept"):           "",
-		inputRules("udp dport 54 log; ip saddr @bans drop"):      "",
-		inputRules("udp dport 53 ct mark set 0"):                 "",
-		inputRules("udp dport 53 log"):                           "in chain in of table inet t has `log`",
-		inputRules("counter name seen"):                          "`name seen`",
-		inputRules("quota over 1 mbytes drop"):                   "`quota`",
-		inputRules("ip saddr @guests accept; drop"):              "may drop",
-		inputRules("ip saddr @met drop"):                         "which rules change",
-		inputRules("add @met { ip saddr }"):                      "`dynset`",
-		inputRules("ip saddr @counted accept"):                   "count or limit",
-		inputRules("ct mark set 1"):                              "conntrack entry",
-		inputRules("ct packets > 5 accept"):                      "`ct packets`",
-		inputRules("ip dscp set 4"):                              "`payload set`",
-		inputRules("meta hour 01:00-02:00 drop"):                 "may drop",
-		inputRules("ct state new accept; drop"):                  "may drop",
-		inputRules("ct state established accept; policy drop"):   "the policy of chain in",
-		"nft flush ruleset; iptables-nft -A INPUT -j LOG":        "`LOG`",
-		"nft flush ruleset; iptables-nft -A FORWARD -j DROP":     "",
-		"nft flush ruleset; iptables-nft -t nat -A INPUT -j LOG": "`LOG`",
+		inputRules("counter; udp length > 512 accept"):                          "",
+		inputRules("udp dport 54 log; ip saddr @bans drop"):                     "",
+		inputRules("udp dport 53 ct mark set 0"):                                "",
+		inputRules("udp dport 53 log"):                                          "in chain in of table inet t has `log`",
+		inputRules("counter name seen"):                                         "`name seen`",
+		inputRules("quota over 1 mbytes drop"):                                  "`quota`",
+		inputRules("ip saddr @guests accept; drop"):                             "may drop",
+		inputRules("ip saddr @met drop"):                                        "which rules change",
+		inputRules("add @met { ip saddr }"):                                     "`dynset`",
+		inputRules("ip saddr @counted accept"):                                  "count or limit",
+		inputRules("ct mark set 1"):                                             "conntrack entry",
+		inputRules("ct packets > 5 accept"):                                     "`ct packets`",
+		inputRules("ip dscp set 4"):                                             "`payload set`",
+		inputRules("meta hour 01:00-02:00 drop"):                                "may drop",
+		inputRules("ct state new accept; drop"):                                 "may drop",
+		inputRules("ct state established accept; policy drop"):                  "the policy of chain in",
+		inputRules("counter") + outputRules("ct bytes > 900 drop"):              "in chain out of table inet t may count or time",
+		inputRules("counter") + outputRules("tcp dport 80 ct bytes > 900 drop"): "",
+		inputRules("counter") + "; iptables-nft -A OUTPUT -m connbytes --connbytes 9 --connbytes-dir both --connbytes-mode packets -j DROP": "may count or time",
+		inputRules("ct mark 1 drop") + outputRules("udp length > 512 ct mark set 1"):                                                        "the other direction may change",
+		inputRules("ct mark 1 drop") + outputRules("udp sport 54 ct mark set 1"):                                                            "",
+		inputRules("counter") + outputRules(`ct timeout set "slow"`):                                                                        "may count or time",
+		"nft flush ruleset; iptables-nft -A INPUT -j LOG":                                                                                   "`LOG`",
+		"nft flush ruleset; iptables-nft -A FORWARD -j DROP":                                                                                "",
+		"nft flush ruleset; iptables-nft -t nat -A INPUT -j LOG":                                                                            "`LOG`",
 	} {
 		if got := load(t, h, script).Walk(query).Obstacle; !strings.Contains(got, want) || (got == "") != (want == "") {
 			t.Errorf("%s\ngot %q, want %q", script, got, want)
@@ -119,7 +131,7 @@ func TestSurveySinglesOutBannedPeers(t *testing.T) {
 	for rules, want := range map[string]string{
 		"ip saddr @bans reject":                                   "[198.18.0.66/32]",
 		"udp dport 22 ip saddr @bans drop":                        "[]",
-		"ip saddr 198.19.0.0/16 drop; ip saddr 198.18.4.0/22 log": "[198.19.0.0/16 198.18.4.0/22]",
+		"ip saddr 198.19.0.0/16 drop; ip saddr 198.18.4.0/22 log": "[198.18.4.0/22 198.19.0.0/16]",
 		"ip saddr { 198.18.0.3-198.18.0.7, 240.0.0.0/4 } drop":    "[198.18.0.3/32 198.18.0.4/30 240.0.0.0/4]",
 		"ip saddr 198.19.0.0/16 accept; ip saddr 198.18.0.9 drop": "[198.18.0.9/32]",
 		"ip saddr != 198.18.0.9 drop":                             closed,
@@ -135,6 +147,39 @@ func TestSurveySinglesOutBannedPeers(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%s: got %s, want %s", rules, got, want)
+		}
+	}
+}
+
+// The kernel deletes such a table without an event when its owner ends.
+func TestNoProofRestsOnAnOwnedTable(t *testing.T) {
+	h := nettest.Host(t)
+	nettest.Shell(t, h, inputRules("meta mark != 1 drop"))
+	newLoader(t, h).load(t, "table inet owned { flags owner; chain c { type filter hook prerouting priority 0; meta mark set 1; }; }\n")
+	if got := load(t, h, "true").Walk(query).Obstacle; !strings.Contains(got, "may drop") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestStraysAreThePeersThatNoRouteLeadsBackTo(t *testing.T) {
+	const link = 1
+	g := rand.New(rand.NewPCG(1, 0))
+	for range 300 {
+		routes := Routes{Main: map[netip.Prefix]int{}}
+		for range g.IntN(12) {
+			routes.Main[netip.PrefixFrom(netip.AddrFrom4([4]byte{byte(g.Uint32())}), g.IntN(9)).Masked()] = g.IntN(3)
+		}
+		a := Access{Open4: true, Except: outermost(routes.strays(link, netip.IPv4Unspecified()))}
+		for first := range 256 {
+			peer, by := netip.AddrFrom4([4]byte{byte(first), 0, 0, 9}), 0
+			for bits := range 9 {
+				if l, found := routes.Main[netip.PrefixFrom(peer, bits).Masked()]; found {
+					by = l
+				}
+			}
+			if a.Opens(peer) != (by == link) {
+				t.Fatalf("%v is routed through %d by %v, and the strays are %v", peer, by, routes.Main, a.Except)
+			}
 		}
 	}
 }

@@ -39,6 +39,8 @@ type State struct {
 	Generation uint64
 	// Rules are nftables', or nil if there are none or they are not known.
 	Rules *ruleset.Ruleset
+	// Routes are nil unless the rules ask for them, and they are known.
+	Routes *ruleset.Routes
 	// Changing says that a change was announced, and has yet to be read.
 	Changing bool
 	// Blind names what judges datagrams and cannot be read, with the remedy, or is "".
@@ -64,6 +66,7 @@ type Watcher struct {
 	legacy    legacyTables
 	programs  programs
 	conntrack tracker
+	routes    routeReader // readRuleset's
 
 	glancing sync.Mutex // guards legacy and programs, and is taken before mu
 
@@ -132,6 +135,7 @@ func (w *Watcher) run() {
 	var others sync.WaitGroup
 	others.Go(func() { w.repeat(pollInterval, w.wakeTC, w.readLinks) })
 	others.Go(w.keepGlancing)
+	others.Go(w.followRoutes)
 	w.repeat(pollInterval, w.wakeRuleset, w.readRuleset)
 	w.unsubscribe()
 	w.conntrack.close()

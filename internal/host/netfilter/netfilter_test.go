@@ -269,10 +269,10 @@ func TestEntry(t *testing.T) {
 				nettest.Shell(t, p.A.Host, c.script)
 				w := watch(t, p.A.Host)
 				local, peer := exchange(t, p, f, c.port)
-				if e, err := w.Entry(local, peer); !errors.Is(err, c.want) || err == nil && (!e.Inbound || !e.Replied()) {
+				if e, _, err := w.Entry(local, peer); !errors.Is(err, c.want) || err == nil && (!e.Inbound || !e.Replied()) {
 					t.Errorf("got %+v, %v", e, err)
 				}
-				if e, err := w.Entry(local, f.Addr(p.B, 9)); e.Exists || err != nil {
+				if e, _, err := w.Entry(local, f.Addr(p.B, 9)); e.Exists || err != nil {
 					t.Errorf("for a flow without an entry, got %+v, %v", e, err)
 				}
 			})
@@ -289,7 +289,7 @@ func TestProlong(t *testing.T) {
 		}
 		w := watch(t, p.A.Host)
 		local, peer := exchange(t, p, f, 7001)
-		e, err := w.Entry(local, peer)
+		e, _, err := w.Entry(local, peer)
 		nettest.Check(t, err)
 		w.Prolong(local, peer, e, 100*time.Second)
 		entries := nettest.Shell(t, p.A.Host, "cat /proc/net/nf_conntrack")
@@ -335,11 +335,29 @@ func TestAfterDroppingNetAdmin(t *testing.T) {
 	local, peer := exchange(t, p, nettest.IPv4, 7001)
 	withoutNetAdmin(t, p.A.Host, func() {
 		w.readRuleset()
-		if _, err := w.Entry(local, peer); err == nil {
+		if _, _, err := w.Entry(local, peer); err == nil {
 			t.Error("a flow passes that conntrack was not asked about")
 		}
 	})
 	if s := w.State(); !strings.Contains(s.Blind, "CAP_NET_ADMIN") {
 		t.Errorf("got %+v", s)
+	}
+}
+
+// The kernel may lack IPVS, so a file stands for its list.
+func TestIPVSWithAService(t *testing.T) {
+	const headings = "IP Virtual Server version 1.2.1 (size=4096)\nProt LocalAddress:Port Scheduler Flags\n" +
+		"  -> RemoteAddress:Port Forward Weight ActiveConn InActConn\n"
+	for services, want := range map[string]bool{"": false, "UDP  [2001:0db8:0000:0000:0000:0000:0000:0001]:0035 rr \n": true} {
+		name := t.TempDir() + "/ip_vs"
+		nettest.Check(t, os.WriteFile(name, []byte(headings+services), 0o600))
+		list, err := os.Open(name)
+		nettest.Check(t, err)
+		p := programs{ipvs: list}
+		p.open()
+		if found := p.read(); strings.Contains(found, "IPVS") != want {
+			t.Errorf("with %q: %q", services, found)
+		}
+		p.close()
 	}
 }

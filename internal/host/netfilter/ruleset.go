@@ -30,6 +30,7 @@ type facts struct {
 
 	events     uint64 // of nftables
 	rules      *ruleset.Ruleset
+	routes     *ruleset.Routes
 	unread     string // why there are none
 	nftCurrent bool   // no event has come since those two were read
 	changing   bool   // one has, and no reading has been tried
@@ -38,7 +39,7 @@ type facts struct {
 }
 
 func (f *facts) state() State {
-	s := State{Generation: f.generation, Rules: f.rules, Changing: f.changing, Blind: cmp.Or(f.unread, f.foreign)}
+	s := State{Generation: f.generation, Rules: f.rules, Routes: f.routes, Changing: f.changing, Blind: cmp.Or(f.unread, f.foreign)}
 	if s.Ruleset = s.Blind; s.Ruleset == "" && (f.rules != nil || f.changing) {
 		s.Ruleset = "nftables rules"
 	}
@@ -49,6 +50,7 @@ func (f *facts) state() State {
 func (w *Watcher) readRuleset() {
 	err := w.host.Do(func() error {
 		w.readNftables(w.subscribe())
+		w.readRoutes()
 		w.glancing.Lock()
 		defer w.glancing.Unlock()
 		w.legacy.open()
@@ -111,6 +113,19 @@ func (w *Watcher) readNftables(unheard error) {
 	if err != nil {
 		f.unread = unreadable("nftables rules", err)
 	}
+}
+
+func (w *Watcher) readRoutes() {
+	w.mu.Lock()
+	rules := w.facts.rules
+	w.mu.Unlock()
+	var routes *ruleset.Routes
+	if rules != nil && rules.AsksRoutes() {
+		routes = w.routes.read(w.host)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.facts.routes = routes
 }
 
 // readRules returns nil for rules that no datagram of the host's meets.

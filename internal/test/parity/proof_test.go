@@ -64,13 +64,16 @@ func TestDeletingItsEntryStopsAFlow(t *testing.T) {
 	})
 }
 
+const notrack = `chain filter prerouting -300 accept 'udp dport 7001 fib daddr type local notrack'
+	chain filter output -300 accept 'udp sport 7001 notrack'
+`
+
 func TestOneQuestionFlowsTakeTheRings(t *testing.T) {
-	const notrack = `chain filter prerouting -300 accept 'udp dport 7001 fib daddr type local notrack'
-		chain filter output -300 accept 'udp sport 7001 notrack'`
 	for name, script := range map[string]string{
 		"empty chains": `chain filter input 0 accept; chain filter output 0 accept`,
 		"fail2ban":     `nft "table inet t { set bans { typeof $NF saddr; elements = { $FAR }; }; }"; chain filter input -1 accept "udp dport 7001 $NF saddr @bans reject"`,
 		"ufw":          ufw + notrack,
+		"firewalld":    firewalld + notrack,
 		"docker":       docker + notrack,
 	} {
 		t.Run(name, func(t *testing.T) {

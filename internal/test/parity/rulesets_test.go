@@ -99,6 +99,11 @@ END
 		iifname veth0 jump public
 		reject with icmpx admin-prohibited
 	}
+	chain filter_OUTPUT {
+		type filter hook output priority 10
+		ct state { established, related } accept
+		ip6 daddr { ::/96, ::ffff:0.0.0.0/96, 2002::/24 } reject with icmpv6 addr-unreachable
+	}
 }'
 `
 	// The container is the peer, at B1.

@@ -90,6 +90,7 @@ func (f firewall) checkPort(rules *ruleset.Ruleset, link *host.Link, port uint16
 		flow := ruleset.Flow{
 			Local: netip.AddrPortFrom(wildcard, port), Peer: netip.AddrPortFrom(wildcard, 0),
 			Link: link.Index, LinkName: link.Name, Stacked: netfilter.Stacked(link), MarksRoute: f.host.Rules().ByMarkOrTOS,
+			Routes: f.watcher.State().Routes,
 		}
 		list = append(list, judgePort(cmp.Or(rules, new(ruleset.Ruleset)), flow))
 	}
