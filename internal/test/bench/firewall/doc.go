@@ -1,0 +1,2 @@
+// Package firewall has the benchmarks of endpoints behind rulesets.
+package firewall
