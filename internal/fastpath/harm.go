@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdpfab/xdpfab/internal/advice"
+	"github.com/xdpfab/xdpfab/internal/beat"
 	"github.com/xdpfab/xdpfab/internal/host/nic"
 )
 
@@ -129,48 +130,98 @@ func (g *guard) attached() (bool, error) {
 
 // run is a goroutine of the device.
 func (g *guard) run() {
-	for {
-		select {
-		case <-g.d.stopped:
-			return
-		case <-time.After(g.look()):
-		}
+	for g.wait(g.look()) {
 	}
 }
 
-// look returns the time until the next.
+// wait reports whether the device is still there. With 0 it waits for the link to be busy.
+func (g *guard) wait(d time.Duration) bool {
+	var due <-chan time.Time
+	stirred := make(chan struct{})
+	if d > 0 {
+		due = time.After(d)
+	} else {
+		stir := sync.OnceFunc(func() { close(stirred) })
+		defer beat.Add(func() {
+			if g.stirs() {
+				stir()
+			}
+		})()
+	}
+	select {
+	case <-g.d.stopped:
+		return false
+	case <-stirred:
+	case <-due:
+	}
+	return true
+}
+
+// rests reports that the program is to stay as it is. It needs g.mu.
+func (g *guard) rests() bool { return g.insisting > 0 || g.d.detached.Load() }
+
+// stirs reports whether there is something to look at.
+func (g *guard) stirs() bool {
+	if !g.mu.TryLock() {
+		return false
+	}
+	defer g.mu.Unlock()
+	now := g.readProgram()
+	if g.rests() || now.isBusy(g.last) {
+		return true
+	}
+	g.last = now
+	return false
+}
+
+// look returns the time until the next, or 0 if the link is calm.
 func (g *guard) look() time.Duration {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch {
-	case g.insisting > 0 || g.d.detached.Load():
+	case g.rests():
 		g.last = reading{}
 		return lookInterval
-	case g.harm.Load() == nil:
-		g.lookAttached()
-	default:
+	case g.harm.Load() != nil:
 		g.lookDetached()
+	case !g.lookAttached():
+		return 0
 	}
 	return guardInterval
 }
 
-func (g *guard) lookAttached() {
+func (g *guard) lookAttached() (busy bool) {
 	before := g.last
-	g.last = reading{at: time.Now()}
-	g.last.passed, _ = g.d.program.Passed()
-	g.last.inRuns, _ = g.d.pool.runs()
+	g.last = g.readProgram()
 	if before.at.IsZero() {
-		return
+		return true
 	}
-	passed := g.last.rate(before, g.last.passed, before.passed)
+	passed, onRings := g.last.rate(before, g.last.passed, before.passed), g.last.rate(before, g.last.inRuns, before.inRuns)
 	// What is passed may be runs too, of a flow that the firewall keeps with the kernel.
-	inRuns := passed + g.last.rate(before, g.last.inRuns, before.inRuns)
-	switch {
-	case g.bulk.arises(passed) && g.areLarge(passed):
-		g.detach(&g.bulk, passed)
-	case g.runs.arises(inRuns):
-		g.detach(&g.runs, inRuns)
+	if !g.bulk.arises(passed) && !g.runs.arises(passed+onRings) {
+		return g.last.isBusy(before)
 	}
+	// The endpoints' own datagrams are passed until they are steered or admitted, so what is over does not count.
+	stillPassed, bytes := g.sample()
+	switch passed = min(passed, stillPassed); {
+	case g.bulk.arises(passed) && bytes >= passed*bulkFrame:
+		g.detach(&g.bulk, passed)
+	case g.runs.arises(passed + onRings):
+		g.detach(&g.runs, passed+onRings)
+	}
+	return true
+}
+
+func (g *guard) readProgram() reading {
+	r := reading{at: time.Now()}
+	r.passed, _ = g.d.program.Passed()
+	r.inRuns, _ = g.d.pool.runs()
+	return r
+}
+
+// isBusy reports a tenth of the traffic that could be suspected.
+func (r reading) isBusy(before reading) bool {
+	return r.rate(before, r.passed+r.inRuns, before.passed+before.inRuns) >= bulkRate/bulkFrame/10
 }
 
 // rate is how fast a counter has grown, in a second. One that has shrunk has not.
@@ -178,12 +229,12 @@ func (r reading) rate(before reading, now, then uint64) float64 {
 	return float64(max(now, then)-then) / r.at.Sub(before.at).Seconds()
 }
 
-// areLarge reports whether the link has the bytes for that many large frames a second.
-func (g *guard) areLarge(frames float64) bool {
-	before := g.readLink()
+// sample returns the frames that the program passes and the bytes that the link receives, in a second.
+func (g *guard) sample() (passed, bytes float64) {
+	linkBefore, before := g.readLink(), g.readProgram()
 	time.Sleep(linkSample)
-	after := g.readLink()
-	return after.rate(before, after.linkBytes, before.linkBytes) >= frames*bulkFrame
+	after, linkAfter := g.readProgram(), g.readLink()
+	return after.rate(before, after.passed, before.passed), linkAfter.rate(linkBefore, linkAfter.linkBytes, linkBefore.linkBytes)
 }
 
 func (g *guard) detach(s *suspicion, rate float64) {

@@ -13,15 +13,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xdpfab/xdpfab/internal/beat"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/ruleset"
 )
 
 const (
-	// glanceInterval bounds how long a change without an event goes unseen, and
-	// pollInterval does for one that takes new descriptors or the RTNL lock to see.
-	glanceInterval = 40 * time.Millisecond
-	pollInterval   = 3 * time.Second
+	// pollInterval bounds how long a change goes unseen that has no event, and takes new
+	// descriptors or the RTNL lock to see.
+	pollInterval = 3 * time.Second
 	// burstPause separates two readings, as one command can make many events.
 	burstPause = 10 * time.Millisecond
 )
@@ -60,21 +60,21 @@ type Watcher struct {
 	// waits for the RTNL lock.
 	wakeRuleset, wakeTC chan struct{}
 
-	hurried    atomic.Int32 // counts the calls of Hurry that are in force
-	wakeGlance chan struct{}
-
 	legacy    legacyTables
 	programs  programs
 	conntrack tracker
 	routes    routeReader // readRuleset's
 
-	glancing sync.Mutex // guards legacy and programs, and is taken before mu
+	glancing sync.Mutex // guards legacy, programs and closed, and is taken before mu
+	closed   bool
 
 	mu                  sync.Mutex // guards the rest, and is never held while the kernel may wait
 	facts               facts
 	links               map[*host.Life]*linkShaping
 	nftEvents, tcEvents *subscription // nil while the kernel refuses them
 	eventBuf            [64]byte
+	hurried             int // counts the calls of Hurry that are in force
+	relax               func()
 }
 
 var watchers = struct {
@@ -109,7 +109,7 @@ func find(h *host.Host) (w *Watcher, first bool) {
 	}
 	w = &Watcher{
 		host: h, refs: 1, loaded: make(chan struct{}), stop: make(chan struct{}),
-		wakeRuleset: make(chan struct{}, 1), wakeTC: make(chan struct{}, 1), wakeGlance: make(chan struct{}, 1),
+		wakeRuleset: make(chan struct{}, 1), wakeTC: make(chan struct{}, 1),
 		links: map[*host.Life]*linkShaping{},
 	}
 	w.conntrack.host = h
@@ -134,38 +134,35 @@ func (w *Watcher) State() State { return *w.state.Load() }
 func (w *Watcher) run() {
 	var others sync.WaitGroup
 	others.Go(func() { w.repeat(pollInterval, w.wakeTC, w.readLinks) })
-	others.Go(w.keepGlancing)
 	others.Go(w.followRoutes)
 	w.repeat(pollInterval, w.wakeRuleset, w.readRuleset)
 	w.unsubscribe()
 	w.conntrack.close()
 	others.Wait()
+	w.glancing.Lock()
+	defer w.glancing.Unlock()
+	w.closed = true
 	w.legacy.close()
 	w.programs.close()
 	w.host.Close()
 }
 
-// Hurry has changes without an event seen within glanceInterval, until relax. That keeps
-// an idle process waking, so it is for a user that obeys them.
+// Hurry has changes without an event seen at each beat, until relax. That keeps an idle
+// process waking, so it is for a user that obeys them.
 func (w *Watcher) Hurry() (relax func()) {
-	w.hurried.Add(1)
-	wake(w.wakeGlance)
-	return func() { w.hurried.Add(-1) }
-}
-
-func (w *Watcher) keepGlancing() {
-	for {
-		var due <-chan time.Time // readRuleset glances too
-		if w.hurried.Load() > 0 {
-			due = time.After(glanceInterval)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.hurried == 0 {
+		w.relax = beat.Add(w.glance)
+	}
+	w.hurried++
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.hurried--
+		if w.hurried == 0 {
+			w.relax()
 		}
-		select {
-		case <-w.stop:
-			return
-		case <-w.wakeGlance:
-		case <-due:
-		}
-		w.glance()
 	}
 }
 

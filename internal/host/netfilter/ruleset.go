@@ -71,6 +71,9 @@ func (w *Watcher) readRuleset() {
 func (w *Watcher) glance() {
 	w.glancing.Lock()
 	defer w.glancing.Unlock()
+	if w.closed {
+		return
+	}
 	found := cmp.Or(w.legacy.read(w.host), w.programs.read())
 	w.mu.Lock()
 	defer w.mu.Unlock()
