@@ -3,6 +3,7 @@
 package attach
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -28,6 +29,7 @@ type firewall struct {
 	ports    map[int]*port                  // the latest of each link
 	enforced map[*attachment]*port          // those that gate is made for
 	gate     atomic.Pointer[admission.Gate] // nil unless flows need admission
+	doze     *doze                          // nil while the endpoint is awake
 	failure  error                          // why the socket cannot tell which flows it receives
 
 	policy     bool // the socket may have an IPsec policy of its own
@@ -55,6 +57,9 @@ func (s *supervisor) wallFacts() wallFacts {
 	if gate := s.wall.gate.Load(); gate != nil {
 		f.gated = true
 		f.refusal, f.opened = gate.Refusal(), gate.Opened()
+	}
+	if d := s.wall.doze; d != nil {
+		f.gated, f.refusal, f.opened = d.before.gated, d.before.refusal, d.before.opened
 	}
 	return f
 }
@@ -111,7 +116,7 @@ func (s *supervisor) closeFirewall() {
 	}
 	s.wall.watcher.Close()
 	s.wall.watcher, s.wall.settled = nil, false
-	s.wall.state = netfilter.State{}
+	s.wall.state, s.wall.doze = netfilter.State{}, nil
 	s.wall.ports, s.wall.enforced = nil, nil
 	if s.last == nil {
 		s.setGate()
@@ -161,12 +166,39 @@ func (s *supervisor) openFirewall(sh *shift) (*netfilter.Watcher, error) {
 // watchFirewall is a goroutine of its own, as the supervisor's can be held up for
 // seconds, by attaching to another interface for one.
 func (s *supervisor) watchFirewall(sh *shift, watcher *netfilter.Watcher) {
-	defer watcher.Hurry()()
+	for sh.life.Err() == nil {
+		relax := watcher.Hurry()
+		s.followFirewall(sh)
+		s.setDoze(sh, nil)
+		s.followWhileBusy(sh, watcher)
+		d := &doze{stirred: make(chan struct{})}
+		s.setDoze(sh, d)
+		relax()
+		s.followUntil(sh, d.stirred)
+	}
+}
+
+// followWhileBusy returns once the endpoint has been idle for a while, and may doze.
+func (s *supervisor) followWhileBusy(sh *shift, watcher *netfilter.Watcher) {
+	for sh.life.Err() == nil {
+		before := count(s.core)
+		period, end := context.WithTimeout(sh.life, dozeAfter)
+		s.followUntil(sh, period.Done())
+		end()
+		if count(s.core) == before && s.mayDoze(watcher) {
+			return
+		}
+	}
+}
+
+func (s *supervisor) followUntil(sh *shift, end <-chan struct{}) {
 	for {
 		changed := sh.host.Changed.Next()
 		s.followFirewall(sh)
 		select {
 		case <-changed:
+		case <-end:
+			return
 		case <-sh.life.Done():
 			return
 		}

@@ -64,7 +64,11 @@ func (s *supervisor) setGate() {
 	var arrived func(*packet.Message, udp.Arrival)
 	if gatesIn {
 		arrived = func(m *packet.Message, a udp.Arrival) {
-			if p := g.ports[a.Link]; p != nil && admits(p.in) && !p.in.OpensFamily(m.Local) {
+			switch p := g.ports[a.Link]; {
+			case p == nil:
+			case p.doze != nil:
+				p.doze.stir()
+			case admits(p.in) && !p.in.OpensFamily(m.Local):
 				local := netip.AddrPortFrom(m.Local.WithZone(""), p.flow.Local.Port())
 				g.Arrived(admission.Flow{Link: a.Link, Local: local, Peer: packet.Bare(m.Peer)}, a.Datagrams)
 			}
@@ -117,7 +121,10 @@ func (g *gate) Admitted(path *connect.Path) bool {
 }
 
 func (g *gate) Attempt(path *connect.Path) {
-	if out := &g.ports[path.Interface].out; admits(*out) || len(out.Except) > 0 {
+	switch p := g.ports[path.Interface]; {
+	case p.doze != nil:
+		p.doze.stir()
+	case admits(p.out), len(p.out.Except) > 0:
 		g.Gate.Attempt(flowOf(path))
 	}
 }

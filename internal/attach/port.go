@@ -26,6 +26,7 @@ type terms struct {
 	byUser     bool // a routing rule selects by the owner of a socket
 	selective  bool // or by anything
 	policy     bool // see firewall
+	doze       *doze
 }
 
 // portOn returns nil if the rings may carry everything on f's link. It needs s.mu.
@@ -35,7 +36,7 @@ func (s *supervisor) portOn(f *facts) *port {
 		return nil
 	}
 	t, last := s.termsOf(f), w.ports[f.link.Index]
-	if t.state.Ruleset == "" && !t.byUser && !t.policy {
+	if t.state.Ruleset == "" && !t.byUser && !t.policy && t.doze == nil {
 		delete(w.ports, f.link.Index)
 		return nil
 	}
@@ -59,7 +60,7 @@ func (s *supervisor) termsOf(f *facts) terms {
 		})
 	}
 	routing := h.Rules()
-	t := terms{state: w.state, byUser: routing.ByUser, selective: routing.Selective, policy: w.policy}
+	t := terms{state: w.state, byUser: routing.ByUser, selective: routing.Selective, policy: w.policy, doze: w.doze}
 	t.flow = ruleset.Flow{
 		Local: packet.Bare(f.addrs.Local), Peer: packet.Bare(f.addrs.Peer), Groups: f.groups,
 		Link: f.link.Index, LinkName: f.link.Name, Stacked: netfilter.Stacked(f.link),
@@ -89,6 +90,10 @@ func (t terms) judge(last *port) *port {
 		if p.in.Obstacle != "" && p.out.Obstacle != "" {
 			p.shut = p.in.Obstacle + ", and " + p.out.Obstacle + " " + seeRules
 		}
+	}
+	if t.doze != nil {
+		p.in.Close()
+		p.out.Close()
 	}
 	return p
 }

@@ -16,24 +16,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Interval separates two beats.
-const Interval = 45 * time.Millisecond
-
 var (
-	mu      sync.Mutex
-	looks   = map[*func()]bool{}
-	running bool
+	mu       sync.Mutex
+	looks    = map[*func()]time.Duration{}
+	interval time.Duration // the shortest of those; 0 unless run is running
+	timer    int           // -1 if there was no descriptor for it
 )
 
-// Add has look called at each beat, until remove. A call may still be under way then.
-// Each look holds up the others, so it must not wait.
-func Add(look func()) (remove func()) {
+// Add has look called at least that often, until remove. A call may still be under way
+// then. Each look holds up the others, so it must not wait.
+func Add(often time.Duration, look func()) (remove func()) {
 	mu.Lock()
 	defer mu.Unlock()
-	looks[&look] = true
-	if !running {
-		running = true
-		go run()
+	looks[&look] = often
+	if interval == 0 {
+		timer, _ = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
+		go run(os.NewFile(uintptr(timer), "timer"), often)
+	}
+	if interval == 0 || often < interval {
+		setInterval(often)
 	}
 	return func() {
 		mu.Lock()
@@ -42,22 +43,23 @@ func Add(look func()) (remove func()) {
 	}
 }
 
-func run() {
-	timer := openTimer()
-	defer timer.Close()
+func setInterval(d time.Duration) {
+	if d != interval {
+		interval = d
+		period := unix.NsecToTimespec(int64(d))
+		_ = unix.TimerfdSettime(timer, 0, &unix.ItimerSpec{Interval: period, Value: period}, nil) // which fails only without a timer
+	}
+}
+
+func run(file *os.File, wait time.Duration) {
+	defer file.Close()
 	var expirations [8]byte
 	var due []*func()
-	for {
-		if _, err := timer.Read(expirations[:]); err != nil {
-			time.Sleep(Interval)
+	for wait > 0 {
+		if _, err := file.Read(expirations[:]); err != nil {
+			time.Sleep(wait)
 		}
-		mu.Lock()
-		due = slices.AppendSeq(due[:0], maps.Keys(looks))
-		running = len(due) > 0
-		mu.Unlock()
-		if len(due) == 0 {
-			return
-		}
+		due, wait = plan(due[:0])
 		for _, look := range due {
 			(*look)()
 		}
@@ -65,16 +67,15 @@ func run() {
 	}
 }
 
-// openTimer returns nil if it fails, as it does for want of a descriptor.
-func openTimer() *os.File {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
-	if err != nil {
-		return nil
+// plan appends the looks, and returns the time until the next beat, or 0 for none.
+func plan(due []*func()) (_ []*func(), wait time.Duration) {
+	mu.Lock()
+	defer mu.Unlock()
+	for _, often := range looks {
+		if wait == 0 || often < wait {
+			wait = often
+		}
 	}
-	timer, period := os.NewFile(uintptr(fd), "timer"), unix.NsecToTimespec(int64(Interval))
-	if unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Interval: period, Value: period}, nil) != nil {
-		_ = timer.Close()
-		return nil
-	}
-	return timer
+	setInterval(wait)
+	return slices.AppendSeq(due, maps.Keys(looks)), wait
 }

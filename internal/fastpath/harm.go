@@ -21,7 +21,8 @@ import (
 // So the guard takes the program off on suspicion, and then sees whether the link
 // carries packets larger than its MTU, or the sockets get merged datagrams.
 const (
-	guardInterval = 30 * time.Millisecond
+	// The guard looks less often at a link that carries next to nothing.
+	guardInterval, calmInterval = 30 * time.Millisecond, 70 * time.Millisecond
 	// linkSample is how long the link's counters are watched where no look has a reading yet.
 	linkSample = 4 * time.Millisecond
 	// Bulk traffic is that many bytes a second. Cut up, it is frames of at least bulkFrame bytes.
@@ -142,7 +143,7 @@ func (g *guard) wait(d time.Duration) bool {
 		due = time.After(d)
 	} else {
 		stir := sync.OnceFunc(func() { close(stirred) })
-		defer beat.Add(func() {
+		defer beat.Add(calmInterval, func() {
 			if g.stirs() {
 				stir()
 			}

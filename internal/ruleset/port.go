@@ -50,6 +50,9 @@ func (r *Ruleset) Survey(flows ...Flow) Access {
 	return a
 }
 
+// Close leaves no flow open, and none that admission could help.
+func (a *Access) Close() { *a = Access{Except: a.Except, Obstacle: a.Obstacle} }
+
 // OpensFamily returns Open4 or Open6.
 func (a *Access) OpensFamily(addr netip.Addr) bool {
 	if addr.Unmap().Is4() {

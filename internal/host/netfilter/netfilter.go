@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	// pollInterval bounds how long a change goes unseen that has no event, and takes new
-	// descriptors or the RTNL lock to see.
-	pollInterval = 3 * time.Second
+	// glanceInterval bounds how long a change without an event goes unseen, and
+	// pollInterval does for one that takes new descriptors or the RTNL lock to see.
+	glanceInterval = 45 * time.Millisecond
+	pollInterval   = 3 * time.Second
 	// burstPause separates two readings, as one command can make many events.
 	burstPause = 10 * time.Millisecond
 )
@@ -147,13 +148,14 @@ func (w *Watcher) run() {
 	w.host.Close()
 }
 
-// Hurry has changes without an event seen at each beat, until relax. That keeps an idle
-// process waking, so it is for a user that obeys them.
+// Hurry has changes without an event seen at once, and then within glanceInterval, until
+// relax. That keeps the process waking, so it is for a user whose rings are open.
 func (w *Watcher) Hurry() (relax func()) {
+	defer w.glance()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.hurried == 0 {
-		w.relax = beat.Add(w.glance)
+		w.relax = beat.Add(glanceInterval, w.glance)
 	}
 	w.hurried++
 	return func() {

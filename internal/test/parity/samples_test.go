@@ -199,3 +199,30 @@ func TestClosedEndpointsLeaveNoMemory(t *testing.T) {
 		}
 	}
 }
+
+// An idle endpoint stops looking for what nothing announces.
+func TestFirstDatagramAfterAPause(t *testing.T) {
+	t.Parallel()
+	for name, ban := range map[string]string{"no ban": "", "in": `$LEGACY -P INPUT DROP`, "out": `$LEGACY -P OUTPUT DROP`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, nettest.IPv4)
+			e := w.echo(endpoint(dgram.Config{}), "A:7001").(*dgram.Endpoint)
+			a := w.asker("B:9000", "A:7001")
+			time.Sleep(2500 * time.Millisecond)
+			if info := e.Info(); info.Path != dgram.PathXDP {
+				t.Errorf("idle, it has %+v", info)
+			}
+			if ban == "" {
+				a.reachesTheRings()
+				return
+			}
+			w.run(w.a, ban)
+			time.Sleep(100 * time.Millisecond)
+			if name == "out" {
+				_, _ = e.WriteToUDPAddrPort(nil, w.address("B:9000")) // which the asker would take for an answer
+			}
+			a.isBlocked()
+		})
+	}
+}

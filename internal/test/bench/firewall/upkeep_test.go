@@ -14,15 +14,15 @@ import (
 )
 
 // listen returns the host of an endpoint that has the rings, and waits in a read.
-func listen(b *testing.B, script string) *testenv.Host {
+func listen(b *testing.B, path dgram.Path, script string) *testenv.Host {
 	p := nettest.Pair(b, testenv.Options{})
 	nettest.Shell(b, p.A.Host, script)
-	e := dgramtest.Listen(b, p.A.Host, dgram.Config{Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 9000))
+	e := dgramtest.Listen(b, p.A.Host, dgram.Config{Path: path, Interface: p.A.Name}, nettest.IPv4.Addr(p.A, 9000))
 	if info := e.Info(); info.Path != dgram.PathXDP {
 		b.Fatalf("%+v", info)
 	}
 	go func() { _, _, _ = e.ReadFrom(nil) }() // until it is closed
-	time.Sleep(2 * time.Second)
+	time.Sleep(2500 * time.Millisecond)
 	return p.A.Host
 }
 
@@ -47,8 +47,12 @@ func reportCPU(b *testing.B, start func()) {
 
 // An operation is a second. The target is 5 ms.
 func BenchmarkIdle(b *testing.B) {
-	listen(b, *rules)
-	reportCPU(b, func() {})
+	for _, path := range []dgram.Path{dgram.PathAuto, dgram.PathXDP} {
+		b.Run(path.String(), func(b *testing.B) {
+			listen(b, path, *rules)
+			reportCPU(b, func() {})
+		})
+	}
 }
 
 // An operation adds a rule. The target is 200 ms with 10,000 rules.
@@ -61,7 +65,7 @@ func BenchmarkChange(b *testing.B) {
 		"elements": {100_000, "add element inet t s { 2001:db8::%d:%d:%d }"},
 	} {
 		b.Run(name, func(b *testing.B) {
-			h := listen(b, fmt.Sprintf(`%s; nft 'add set inet t s { type ipv6_addr; }'
+			h := listen(b, dgram.PathXDP, fmt.Sprintf(`%s; nft 'add set inet t s { type ipv6_addr; }'
 				awk 'BEGIN { for (i = 0; i < %d; i++) printf "%s\n", i %% 250, i / 250 %% 250, i / 62500 }' | nft -f -`, stateful, c.count, c.line))
 			reportCPU(b, func() { nettest.Shell(b, h, "nft add rule inet t in tcp dport 22 accept") })
 		})
