@@ -46,7 +46,7 @@ func newRig() *rig {
 			if !f.Entry.Exists {
 				return ruleset.Verdict{Obstacle: "no entry", NeedsEntry: true}
 			}
-			if !f.Entry.Replied() && !(f.Inbound && r.begins[inward] || !f.Inbound && r.begins[outward]) {
+			if !f.Entry.Replied() && !r.begins[map[bool]direction{true: inward, false: outward}[f.Inbound]] {
 				return ruleset.Verdict{Obstacle: "new"}
 			}
 			return ruleset.Verdict{}

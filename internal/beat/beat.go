@@ -23,12 +23,18 @@ var (
 	timer    int           // -1 if there was no descriptor for it
 )
 
-// Add has look called at least that often, until remove. A call may still be under way
-// then. Each look holds up the others, so it must not wait.
+// Add has look called at least that often, until remove, which waits for a call under way.
+// Each look holds up the others, so it must not wait.
 func Add(often time.Duration, look func()) (remove func()) {
+	var calling sync.Mutex
+	call := func() {
+		calling.Lock()
+		defer calling.Unlock()
+		look()
+	}
 	mu.Lock()
 	defer mu.Unlock()
-	looks[&look] = often
+	looks[&call] = often
 	if interval == 0 {
 		timer, _ = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 		go run(os.NewFile(uintptr(timer), "timer"), often)
@@ -37,9 +43,12 @@ func Add(often time.Duration, look func()) (remove func()) {
 		setInterval(often)
 	}
 	return func() {
+		calling.Lock()
+		look = func() {}
+		calling.Unlock()
 		mu.Lock()
 		defer mu.Unlock()
-		delete(looks, &look)
+		delete(looks, &call)
 	}
 }
 

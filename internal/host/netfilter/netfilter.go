@@ -61,6 +61,10 @@ type Watcher struct {
 	// waits for the RTNL lock.
 	wakeRuleset, wakeTC chan struct{}
 
+	hurrying sync.Mutex // guards the next two, and is taken before the other locks
+	hurried  int        // counts the calls of Hurry that are in force
+	relax    func()
+
 	legacy    legacyTables
 	programs  programs
 	conntrack tracker
@@ -74,8 +78,6 @@ type Watcher struct {
 	links               map[*host.Life]*linkShaping
 	nftEvents, tcEvents *subscription // nil while the kernel refuses them
 	eventBuf            [64]byte
-	hurried             int // counts the calls of Hurry that are in force
-	relax               func()
 }
 
 var watchers = struct {
@@ -152,15 +154,15 @@ func (w *Watcher) run() {
 // relax. That keeps the process waking, so it is for a user whose rings are open.
 func (w *Watcher) Hurry() (relax func()) {
 	defer w.glance()
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.hurrying.Lock()
+	defer w.hurrying.Unlock()
 	if w.hurried == 0 {
 		w.relax = beat.Add(glanceInterval, w.glance)
 	}
 	w.hurried++
 	return func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
+		w.hurrying.Lock()
+		defer w.hurrying.Unlock()
 		w.hurried--
 		if w.hurried == 0 {
 			w.relax()

@@ -172,6 +172,7 @@ func TestEarnedRingsObeyTheRules(t *testing.T) {
 				}
 			}
 		}
+		defer func() { t.Logf("%+v", e.Info()) }()
 		nettest.Until(t, "a volley that the kernel does not count", func() bool {
 			for range 10 {
 				volley()
