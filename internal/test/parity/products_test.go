@@ -158,8 +158,13 @@ func TestEarnedRingsObeyTheRules(t *testing.T) {
 		e := dgramtest.Listen(t, w.a, dgram.Config{}, w.address("ANY:7001"))
 		allowed := nettest.ListenUDP(t, w.b, w.address("B:9000"))
 		banned := nettest.ListenUDP(t, w.b, w.address("B:9001"))
+		sink := nettest.AddrPort(nettest.ListenUDP(t, w.b, w.address("B:9002")).LocalAddr())
 		volley := func() {
 			const each = 64
+			for range 8 * each { // which earns the rings on a busy machine too
+				_, err := e.SendTo([]byte{0}, sink, dgram.More)
+				check(t, err)
+			}
 			for range each {
 				for _, from := range []*net.UDPConn{banned, allowed} {
 					_, err := from.WriteToUDPAddrPort(nil, w.address("A:7001"))
