@@ -153,10 +153,10 @@ func (w *Watcher) run() {
 // Hurry has changes without an event seen at once, and then within glanceInterval, until
 // relax. That keeps the process waking, so it is for a user whose rings are open.
 func (w *Watcher) Hurry() (relax func()) {
-	defer w.glance()
 	w.hurrying.Lock()
 	defer w.hurrying.Unlock()
 	if w.hurried == 0 {
+		w.glance()
 		w.relax = beat.Add(glanceInterval, w.glance)
 	}
 	w.hurried++
