@@ -14,20 +14,22 @@ import (
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
-const maxFlows = 1 << 16
+const (
+	maxFlows = 1 << 16
+	// An admission with less than lapseMargin left may end before it is replaced.
+	lapseMargin = 100 * time.Millisecond
+)
 
 // admission is the struct of that name in maps.h.
-type admission struct{ Renew, Until, Epoch uint64 }
+type admission struct{ Until, Epoch, Fresh uint64 }
 
 // Admit lets the Gated rules of base redirect one flow, whose local is the address
-// in its datagrams. Both durations count from now. After renew, the kernel gets one
-// of the flow's datagrams every 250 ms, so that it can be judged again; after until
-// it gets all. Admitting a flow again replaces its times.
+// in its datagrams, for as long as lasts. Admitting a flow again replaces its time.
 //
 // The table holds 65,536 flows, and then forgets about the least recently used: each
 // CPU keeps its last admissions apart. The first call makes the table, and waits for
 // the kernel.
-func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew, until time.Duration) error {
+func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, lasts time.Duration) error {
 	local, peer = packet.Bare(local), packet.Bare(peer)
 	now, err := bpfclock.Now()
 	if err != nil {
@@ -37,7 +39,7 @@ func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew
 		return fmt.Errorf("admit flow: %v to %v on VLAN %d is no flow: %w", peer, local, vlan, unix.EINVAL)
 	}
 	// The epoch is read first, so that a Revoke during this call wins.
-	a := admission{Renew: now + uint64(max(renew, 0)), Until: now + uint64(max(until, 0))}
+	a := admission{Until: now + uint64(max(lasts, 0)), Fresh: 1}
 	var hasTable bool
 	err = p.under(&p.mu, "admit flow", func() (err error) {
 		hasTable = p.flows != nil
@@ -52,7 +54,13 @@ func (p *Program) Admit(base int, vlan uint16, local, peer netip.AddrPort, renew
 	}
 	key := flowKey(local, peer, vlan)
 	key.Base = uint32(base)
-	return p.under(&p.mu, "admit flow", func() error { return p.flows.Put(&key, &a) })
+	return p.under(&p.mu, "admit flow", func() error {
+		var old admission
+		if p.flows.Lookup(&key, &old) == nil && old.Epoch == a.Epoch && old.Until > now+uint64(lapseMargin) {
+			a.Fresh = old.Fresh
+		}
+		return p.flows.Put(&key, &a)
+	})
 }
 
 // Revoke ends all admissions of base at once. So does the removal of its last rule.

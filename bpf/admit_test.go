@@ -22,16 +22,16 @@ func TestGatedRuleTakesAdmittedFlowsAlone(t *testing.T) {
 	for local, peer := range bothFamilies {
 		p, f := loaded(t, gated(local, 7)), frame(peer, local, 7, 1)
 		expect(t, p, "no table", f, false)
-		nettest.Check(t, p.Admit(socketAt, 8, local, peer, time.Hour, time.Hour))
-		nettest.Check(t, p.Admit(socketAt+1, 7, local, peer, time.Hour, time.Hour))
+		nettest.Check(t, p.Admit(socketAt, 8, local, peer, time.Hour))
+		nettest.Check(t, p.Admit(socketAt+1, 7, local, peer, time.Hour))
 		expect(t, p, "admitted for another VLAN, and another base", f, false)
 		for what, end := range map[string]func() error{
 			"revoked":    func() error { return p.Revoke(socketAt) },
-			"expired":    func() error { return p.Admit(socketAt, 7, local, peer, time.Hour, 0) },
+			"expired":    func() error { return p.Admit(socketAt, 7, local, peer, 0) },
 			"next rule":  func() error { return errors.Join(p.Unsteer(local, 7), p.Steer(gated(local, 7))) },
 			"new socket": func() error { return p.Register(socketAt, xdpSocket(t)) },
 		} {
-			nettest.Check(t, p.Admit(socketAt, 7, local, peer, time.Hour, time.Hour))
+			nettest.Check(t, p.Admit(socketAt, 7, local, peer, time.Hour))
 			nettest.Check(t, errors.Join(p.Revoke(socketAt+1), p.Steer(gated(local, 7))))
 			expect(t, p, "admitted", f, true)
 			expect(t, p, "admitted, without its tag", frame(peer, local, 0, 1), true)
@@ -41,22 +41,6 @@ func TestGatedRuleTakesAdmittedFlowsAlone(t *testing.T) {
 			expect(t, p, what, f, false)
 			expect(t, p, what+", again", f, false)
 		}
-	}
-}
-
-func TestRenewalPassesOneDatagramAtATime(t *testing.T) {
-	const interval = 250 * time.Millisecond
-	p, f := loaded(t, gated(local4, 0)), frame(peer4, local4, 0, 1)
-	nettest.Check(t, p.Admit(socketAt, 0, local4, peer4, 0, time.Hour))
-	for range 2 {
-		start := time.Now()
-		expect(t, p, "due for renewal", f, false)
-		for range 100 {
-			if !redirects(t, p, f) && time.Since(start) < interval {
-				t.Fatal("a second datagram was passed within the interval")
-			}
-		}
-		time.Sleep(interval)
 	}
 }
 
@@ -81,7 +65,7 @@ func TestTableOfFlowsEvicts(t *testing.T) {
 	p, peer := loaded(t, gated(local6, 0)), peer6
 	for range maxFlows + 2000 {
 		peer = netip.AddrPortFrom(peer.Addr().Next(), peer.Port())
-		nettest.Check(t, p.Admit(socketAt, 0, local6, peer, time.Hour, time.Hour))
+		nettest.Check(t, p.Admit(socketAt, 0, local6, peer, time.Hour))
 	}
 	expect(t, p, "newest", frame(peer, local6, 0, 1), true)
 	expect(t, p, "oldest", frame(netip.AddrPortFrom(peer6.Addr().Next(), peer.Port()), local6, 0, 1), false)
@@ -90,8 +74,8 @@ func TestTableOfFlowsEvicts(t *testing.T) {
 func TestBadArgumentsAreRefused(t *testing.T) {
 	p := loaded(t)
 	for what, err := range map[string]error{
-		"Admit, base":             p.Admit(4, 0, local4, peer4, 0, 0),
-		"Admit, families":         p.Admit(0, 0, local4, peer6, 0, 0),
+		"Admit, base":             p.Admit(4, 0, local4, peer4, 0),
+		"Admit, families":         p.Admit(0, 0, local4, peer6, 0),
 		"Revoke":                  p.Revoke(-1),
 		"PassOne":                 p.PassOne(3, 1),
 		"SetGroupSources, group":  p.SetGroupSources(local4, 0, nil),

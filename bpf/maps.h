@@ -10,9 +10,23 @@
 #define STAMP 0x08
 #define SOURCES 0x10
 #define SHARED 0x20
-#define PASS_ONE 0x40 // its base has an entry in pass_one, or had one
-#define HAS_PEERS 0x80 // the rules in peers come before it
-#define VACANT 0x100 // it is no rule, and exists for HAS_PEERS alone
+#define HAS_PEERS 0x40 // the rules in peers come before it
+#define VACANT 0x80 // it is no rule, and exists for HAS_PEERS alone
+#define NOT_LOCAL 0x100 // only in the cache: a wildcard, for an address that it does not stand for
+
+// The values of locals.
+#define LOCAL 0x01
+#define UNTAGGED_TOO 0x02 // also in a frame that has lost its tag
+
+// The flags of a valve's state. The bits above them count what was passed.
+#define CLOSED 0x01 // the kernel gets all
+#define STRAYED 0x02 // it has got a datagram of a flow that is not the ring's
+#define OBLIGED 0x04 // it has got one of the ring's flows that no ring can take
+#define ONE_PASSED 0x100
+
+// A frame costs as much credit as it may take entries of the ring.
+#define WHOLE_FRAME 1536
+#define LEAST_PART 1024
 
 // An IPv4 address fills the first four bytes of an address field. Ports and
 // VLANs are in host order.
@@ -42,14 +56,31 @@ struct flow_key {
 	__u32 base;
 };
 
-// Times are on the clock of bpf_ktime_get_ns.
 struct admission {
-	__u64 renew;
-	__u64 until;
+	__u64 until; // on the clock of bpf_ktime_get_ns
 	__u64 epoch;
+	__u64 fresh; // the kernel had the flow's last datagram
 };
 
-struct source_key {
+// A valve makes one queue of an RX ring and its endpoint's kernel socket: see package
+// internal/valve, which reads and writes it through mapped memory.
+struct valve {
+	__u64 state;
+	__u64 generation; // at the last pass
+	__u64 dropped;
+	__u32 taken; // the credit that was used
+	__u32 known_limit; // spares most frames the reader's cache line
+	__u32 size; // of the ring; zero: it takes every frame
+	__u32 forward; // nonzero: one more than the index that serves in place of this one
+	__u32 pass_one;
+	__u32 shed; // drop what the kernel would get for want of an open ring
+	__u32 unused[4];
+
+	__u32 limit; // of taken
+	__u32 also_unused[15];
+};
+
+struct prefix_key {
 	__u32 bits; // of the fields below
 	__u16 vlan;
 	__u16 ipv6;
@@ -93,16 +124,18 @@ struct run {
 	__u16 from_port;
 	__u16 mac[3];
 	__u32 len;
+	__u8 bytes[4]; // from further in than the verifier lets us point
+	__u32 obliged; // only the kernel can make a datagram of it
 
 	__u16 busy;
 	__u16 by_peer; // another sender might have got another rule
 
 	// The keys of lookups.
 	__u32 index;
-	__u32 unused;
+	__u32 socket;
 	struct rule_key key;
 	struct flow_key flow;
-	struct source_key source;
+	struct prefix_key prefix;
 };
 
 struct {
@@ -154,18 +187,18 @@ struct {
 
 // The loader sizes the other maps.
 
-// The host's addresses, by the rule's VLAN and with port zero.
+// The host's addresses, by the rule's VLAN.
 struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, struct rule_key);
-	__type(value, __u8); // nonzero: also in a frame that has lost its tag
+	__type(key, struct prefix_key);
+	__type(value, __u8);
 } locals SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, struct source_key);
+	__type(key, struct prefix_key);
 	__type(value, __u8); // zero: pass
 } sources SEC(".maps");
 
@@ -182,12 +215,13 @@ struct {
 	__type(value, __u64);
 } epochs SEC(".maps");
 
-// By socket. Nonzero: its next datagram is the kernel's.
+// By socket.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
 	__type(key, __u32);
-	__type(value, __u64);
-} pass_one SEC(".maps");
+	__type(value, struct valve);
+} valves SEC(".maps");
 
 // Entry 0 counts what was passed, entry 1 + base what went to that endpoint.
 struct {

@@ -13,7 +13,7 @@ import (
 
 // layoutVersion names the maps of maps.h and what the program does with them.
 // docs/pinning.md specifies it.
-const layoutVersion = 1
+const layoutVersion = 2
 
 // LoadPinned is [Load] for a program that outlives the process, in the folder dir on
 // bpffs. It serves one interface of the calling thread's network namespace, and has

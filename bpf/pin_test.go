@@ -68,8 +68,8 @@ func TestNextOwnerInheritsNothing(t *testing.T) {
 	connected.Shared, connected.Peer = true, peer6
 	nettest.Check(t, errors.Join(
 		first.Register(socketAt, xdpSocket(t)), first.Steer(gated(local4, 0)), first.Steer(connected),
-		first.Admit(socketAt, 0, local4, peer4, 0, 0), first.Revoke(socketAt), first.Admit(socketAt, 0, local4, peer4, time.Hour, time.Hour),
-		first.SetSources(7, passAll), first.SetLocals(0, []netip.Addr{local4.Addr()}),
+		first.Admit(socketAt, 0, local4, peer4, 0), first.Revoke(socketAt), first.Admit(socketAt, 0, local4, peer4, time.Hour),
+		first.SetSources(7, passAll), first.SetLocals(0, only(local4.Addr())),
 		first.SetGroupSources(netip.MustParseAddrPort("239.1.1.1:1"), 0, []netip.Addr{peer4.Addr()}),
 	))
 	f4, f6 := frame(peer4, local4, 0, 1), frame(peer6, local6, 0, 1)
@@ -95,7 +95,7 @@ func TestNextOwnerInheritsNothing(t *testing.T) {
 	}
 	nettest.Check(t, next.Steer(gated(local4, 0)))
 	expect(t, first, "not admitted by this owner", f4, false)
-	nettest.Check(t, next.Admit(socketAt, 0, local4, peer4, time.Hour, time.Hour))
+	nettest.Check(t, next.Admit(socketAt, 0, local4, peer4, time.Hour))
 	expect(t, first, "admitted by this owner", f4, true)
 	nettest.Check(t, next.Close())
 	expect(t, first, "closed", f4, false)

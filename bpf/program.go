@@ -28,15 +28,16 @@ import (
 // for concurrent use.
 type Program struct {
 	// slowMu is held for work that takes long, so that mu need not be: writing a set of
-	// sources, and making the table of flows. It is taken before mu.
-	slowMu  sync.Mutex
-	sources map[uint16]map[netip.Prefix]bool // what the kernel's map holds, by VLAN
+	// prefixes, and making the table of flows. It is taken before mu.
+	slowMu          sync.Mutex
+	sources, locals prefixSets
 
 	mu         sync.Mutex   // guards the rest
 	objs       steerObjects // without the program itself, if that was found pinned
 	link       link.Link    // nil with a folder, which then holds the attachment
 	folder     *pin.Folder
 	generation uint64 // of the program's cache
+	valves     []byte // that map, once it is mapped
 
 	// These are written under both locks, so either is enough to read them.
 	closed bool
@@ -44,9 +45,10 @@ type Program struct {
 
 	// These mirror the kernel's maps.
 	rules  map[netip.AddrPort]map[uint16]binding // by local address, then VLAN
-	locals map[uint16]map[netip.Addr]bool        // by VLAN
 	groups map[steerRuleKey]map[netip.Addr]bool  // the sources of each
 	bases  map[int]*base
+
+	hasLocals map[uint16]bool // the VLANs that SetLocals was called for
 }
 
 // base is what the rules with one Base have in common.
@@ -54,7 +56,6 @@ type base struct {
 	rules    int
 	epoch    uint64
 	admitted bool // it has admissions of this epoch
-	passing  bool // its rules look for PassOne's mark
 }
 
 func (p *Program) base(index int) *base {
@@ -84,11 +85,12 @@ func newProgram(sockets int) (*Program, error) {
 		return nil, fmt.Errorf("load XDP program: %w", err)
 	}
 	return &Program{
-		rules:   map[netip.AddrPort]map[uint16]binding{},
-		locals:  map[uint16]map[netip.Addr]bool{},
-		groups:  map[steerRuleKey]map[netip.Addr]bool{},
-		bases:   map[int]*base{},
-		sources: map[uint16]map[netip.Prefix]bool{},
+		rules:     map[netip.AddrPort]map[uint16]binding{},
+		locals:    prefixSets{},
+		hasLocals: map[uint16]bool{},
+		groups:    map[steerRuleKey]map[netip.Addr]bool{},
+		bases:     map[int]*base{},
+		sources:   prefixSets{},
 	}, nil
 }
 
@@ -110,7 +112,7 @@ func (p *Program) load(sockets int) error {
 func (m *steerMaps) byName() map[string]**ebpf.Map {
 	return map[string]**ebpf.Map{
 		steerMapRules: &m.Rules, steerMapPeers: &m.Peers, steerMapLocals: &m.Locals, steerMapSources: &m.Sources,
-		steerMapGroupSources: &m.GroupSources, steerMapFlows: &m.Flows, steerMapEpochs: &m.Epochs, steerMapPassOne: &m.PassOne,
+		steerMapGroupSources: &m.GroupSources, steerMapFlows: &m.Flows, steerMapEpochs: &m.Epochs, steerMapValves: &m.Valves,
 		steerMapSockets: &m.Sockets, steerMapCounters: &m.Counters, steerMapCache: &m.Cache, steerMapGeneration: &m.Generation,
 		steerMapRuns: &m.Runs,
 	}
@@ -150,37 +152,11 @@ func sizedSpec(sockets uint32) (*ebpf.CollectionSpec, error) {
 	}
 	spec.Maps[steerMapSockets].MaxEntries = sockets
 	spec.Maps[steerMapEpochs].MaxEntries = sockets
-	spec.Maps[steerMapPassOne].MaxEntries = sockets
+	spec.Maps[steerMapValves].MaxEntries = sockets
 	spec.Maps[steerMapCounters].MaxEntries = 1 + sockets
 	spec.Maps[steerMapSources].MaxEntries = sourceEntries
 	spec.Maps[steerMapLocals].MaxEntries = maxLocals
 	return spec, nil
-}
-
-// Register puts the AF_XDP socket fd at index. The kernel drops, uncounted,
-// what is steered to a socket that is bound to another queue. A new socket at a
-// rule's Base is a new user, and ends that base's admissions.
-func (p *Program) Register(index, fd int) error {
-	return p.locked("register AF_XDP socket", func() error {
-		if err := p.revoke(index); err != nil {
-			return err
-		}
-		if err := p.objs.PassOne.Put(uint32(index), uint64(0)); err != nil {
-			return err
-		}
-		if b := p.base(index); b.rules == 0 {
-			b.passing = false
-		}
-		return p.objs.Sockets.Put(uint32(index), uint32(fd))
-	})
-}
-
-// Unregister empties index, if closing its socket has not. The kernel then gets
-// what is steered there.
-func (p *Program) Unregister(index int) error {
-	return p.locked("unregister AF_XDP socket", func() error {
-		return remove(p.objs.Sockets, uint32(index))
-	})
 }
 
 // Close detaches and unloads the program. A pinned one stays, without rules. Other
@@ -199,7 +175,7 @@ func (p *Program) Close() error {
 	if p.folder != nil {
 		err = errors.Join(p.clear(), p.folder.Close())
 	}
-	return errors.Join(err, p.flows.Close(), p.objs.Close())
+	return errors.Join(err, p.unmapValves(), p.flows.Close(), p.objs.Close())
 }
 
 // locked runs fn under mu, for a change of what the program may have cached.
@@ -228,7 +204,7 @@ func (p *Program) under(mu *sync.Mutex, op string, fn func() error) error {
 }
 
 // remove deletes key, which need not exist.
-func remove[K uint32 | steerRuleKey | steerSourceKey | steerFlowKey](m *ebpf.Map, key K) error {
+func remove[K uint32 | steerRuleKey | steerPrefixKey | steerFlowKey](m *ebpf.Map, key K) error {
 	if err := m.Delete(&key); !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return err
 	}

@@ -20,7 +20,6 @@ const (
 	flagStamp
 	flagSources
 	flagShared
-	flagPassOne
 	flagHasPeers
 	flagVacant
 )

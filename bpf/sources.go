@@ -2,10 +2,7 @@ package bpf
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
-
-	"golang.org/x/sys/unix"
 )
 
 // MaxSources is how many prefixes all VLANs together may have.
@@ -39,13 +36,8 @@ func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error 
 }
 
 func (p *Program) setSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	if vlan > maxVLAN {
-		return fmt.Errorf("VLAN %d: %w", vlan, unix.EINVAL)
-	}
-	for prefix := range verdicts {
-		if !prefix.IsValid() || prefix != prefix.Masked() {
-			return fmt.Errorf("%v is not a masked prefix: %w", prefix, unix.EINVAL)
-		}
+	if err := checkPrefixes(vlan, verdicts); err != nil {
+		return err
 	}
 	total := len(verdicts)
 	for other, set := range p.sources {
@@ -63,37 +55,5 @@ func (p *Program) setSources(vlan uint16, verdicts map[netip.Prefix]bool) error 
 }
 
 func (p *Program) replaceSources(vlan uint16, want map[netip.Prefix]bool) error {
-	if p.sources[vlan] == nil {
-		p.sources[vlan] = map[netip.Prefix]bool{}
-	}
-	have := p.sources[vlan]
-	// The first round only tightens: it adds refusals and drops permissions.
-	// The second loosens, with every new refusal already in force.
-	for _, verdict := range []bool{false, true} {
-		for prefix, v := range want {
-			if old, ok := have[prefix]; v != verdict || ok && old == v {
-				continue
-			}
-			if err := p.objs.Sources.Put(sourceKey(vlan, prefix), v); err != nil {
-				return err
-			}
-			have[prefix] = v
-		}
-		for prefix, v := range have {
-			if _, keep := want[prefix]; keep || v == verdict {
-				continue
-			}
-			if err := remove(p.objs.Sources, sourceKey(vlan, prefix)); err != nil {
-				return err
-			}
-			delete(have, prefix)
-		}
-	}
-	return nil
-}
-
-func sourceKey(vlan uint16, prefix netip.Prefix) steerSourceKey {
-	const exactBits = 32 // Vlan and Ipv6
-	addr, ipv6 := encodeAddr(prefix.Addr())
-	return steerSourceKey{Bits: uint32(exactBits + prefix.Bits()), Vlan: vlan, Ipv6: ipv6, Addr: addr}
+	return p.sources.replace(p.objs.Sources, vlan, want, func(netip.Prefix) uint8 { return 1 })
 }

@@ -9,6 +9,7 @@
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>
+#include <linux/in6.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 #include <linux/udp.h>
@@ -19,8 +20,10 @@
 #include "maps.h"
 
 #define VLAN_ID 0x0fff
-#define FRAGMENT_BITS 0x3fff
-#define RENEWAL_INTERVAL_NS 250000000
+#define MORE_FRAGMENTS 0x2000
+#define FRAGMENT_OFFSET 0x1fff
+#define FRAGMENT_OFFSET_V6 0xfff8
+#define MAX_EXTENSIONS 4
 
 // reload makes the compiler read the run's variables again, rather than keep them on
 // the stack.
@@ -78,8 +81,44 @@ static __always_inline int checksum_ok(const struct iphdr *ip)
 	return (sum & 0xffff) + (sum >> 16) == 0xffff;
 }
 
-// parse_ip reads the IP packet at l3, which has room bytes up to the frame's end.
-static __always_inline int parse_ip(struct run *run, __be16 proto, void *l3, void *end, __u32 room)
+// parse_ports reads those of a datagram that only the kernel can take, as it comes in
+// fragments or with options.
+static __always_inline int parse_ports(struct run *run, struct xdp_md *ctx, __u32 offset)
+{
+	const __be16 *ports = (const void *)run->bytes;
+
+	if (bpf_xdp_load_bytes(ctx, offset, run->bytes, sizeof(run->bytes)))
+		return 0;
+	run->from_port = bpf_ntohs(ports[0]);
+	run->to.port = bpf_ntohs(ports[1]);
+	run->obliged = 1;
+	return 1;
+}
+
+// parse_extensions is parse_ports behind IPv6 extension headers.
+static __always_inline int parse_extensions(struct run *run, struct xdp_md *ctx, __u32 next, __u32 offset)
+{
+	const __be16 *words = (const void *)run->bytes;
+
+#pragma unroll
+	for (int i = 0; i < MAX_EXTENSIONS; i++) {
+		if (next == IPPROTO_UDP)
+			break;
+		if (next != IPPROTO_HOPOPTS && next != IPPROTO_ROUTING && next != IPPROTO_DSTOPTS && next != IPPROTO_FRAGMENT)
+			return 0;
+		if (bpf_xdp_load_bytes(ctx, offset, run->bytes, sizeof(run->bytes)))
+			return 0;
+		if (next == IPPROTO_FRAGMENT && words[1] & bpf_htons(FRAGMENT_OFFSET_V6))
+			return 0;
+		offset += 8 + 8 * run->bytes[1];
+		next = run->bytes[0];
+	}
+	return next == IPPROTO_UDP && parse_ports(run, ctx, offset);
+}
+
+// parse_ip reads the IP packet at l3, which is that far into the frame. Of a datagram's
+// fragments it takes the first.
+static __always_inline int parse_ip(struct run *run, struct xdp_md *ctx, __be16 proto, void *l3, void *end, __u32 offset)
 {
 	struct udphdr *udp;
 
@@ -90,40 +129,48 @@ static __always_inline int parse_ip(struct run *run, __be16 proto, void *l3, voi
 		if ((void *)(udp + 1) > end || ip->protocol != IPPROTO_UDP)
 			return 0;
 		__u32 len = bpf_ntohs(ip->tot_len);
-		if (ip->version != 4 || ip->ihl != 5 || ip->frag_off & bpf_htons(FRAGMENT_BITS) ||
-		    len < sizeof(*ip) + sizeof(*udp) || len > room)
-			return 0;
-		reload();
-		if (!checksum_ok(ip))
+		if (ip->version != 4 || ip->frag_off & bpf_htons(FRAGMENT_OFFSET) || len < sizeof(*ip) + sizeof(*udp) ||
+		    offset + len > run->len)
 			return 0;
 		reload();
 		set_addr(run->to.addr, ip->daddr);
 		set_addr(run->from, ip->saddr);
 		run->to.ipv6 = 0;
+		if (ip->ihl != 5 || ip->frag_off & bpf_htons(MORE_FRAGMENTS))
+			return ip->ihl >= 5 && parse_ports(run, ctx, offset + 4 * ip->ihl);
+		reload();
+		if (!checksum_ok(ip))
+			return 0;
+		reload();
 	} else if (proto == bpf_htons(ETH_P_IPV6)) {
 		struct ipv6hdr *ip = l3;
 
 		udp = (void *)(ip + 1);
-		if ((void *)(udp + 1) > end || ip->nexthdr != IPPROTO_UDP)
+		if ((void *)(udp + 1) > end || ip->nexthdr == IPPROTO_TCP)
 			return 0;
-		// The kernel takes a UDP length of zero for a jumbogram's.
 		__u32 len = bpf_ntohs(ip->payload_len);
-		if (ip->version != 6 || len < sizeof(*udp) || len + sizeof(*ip) > room || !udp->check || !udp->len)
+		if (ip->version != 6 || len < sizeof(*udp) || offset + sizeof(*ip) + len > run->len)
 			return 0;
 		copy_addr(run->to.addr, &ip->daddr);
 		copy_addr(run->from, &ip->saddr);
 		run->to.ipv6 = 1;
+		// The kernel takes a UDP length of zero for a jumbogram's.
+		if (ip->nexthdr != IPPROTO_UDP || !udp->len)
+			return parse_extensions(run, ctx, ip->nexthdr, offset + sizeof(*ip));
+		if (!udp->check)
+			return 0;
 	} else {
 		return 0;
 	}
 	run->to.port = bpf_ntohs(udp->dest);
 	run->from_port = bpf_ntohs(udp->source);
+	run->obliged = 0;
 	return 1;
 }
 
 static __always_inline int parse(struct run *run, struct xdp_md *ctx)
 {
-	__u32 len = run->len = bpf_xdp_get_buff_len(ctx);
+	run->len = bpf_xdp_get_buff_len(ctx);
 	struct ethhdr *eth = (void *)(long)ctx->data;
 	struct vlan_tag *tag = (void *)(eth + 1);
 	void *end = (void *)(long)ctx->data_end;
@@ -134,10 +181,10 @@ static __always_inline int parse(struct run *run, struct xdp_md *ctx)
 		run->mac[i] = ((__u16 *)eth->h_dest)[i];
 	if (eth->h_proto == bpf_htons(ETH_P_8021Q)) {
 		run->to.vlan = bpf_ntohs(tag->tci) & VLAN_ID;
-		return parse_ip(run, tag->proto, tag + 1, end, len - sizeof(*eth) - sizeof(*tag));
+		return parse_ip(run, ctx, tag->proto, tag + 1, end, sizeof(*eth) + sizeof(*tag));
 	}
 	run->to.vlan = 0;
-	return parse_ip(run, eth->h_proto, eth + 1, end, len - sizeof(*eth));
+	return parse_ip(run, ctx, eth->h_proto, eth + 1, end, sizeof(*eth));
 }
 
 static __always_inline struct flow_key *flow(struct run *run, const struct rule_key *to, __u16 vlan,
@@ -149,6 +196,15 @@ static __always_inline struct flow_key *flow(struct run *run, const struct rule_
 	run->flow.to.vlan = vlan;
 	copy_addr(run->flow.from, run->from);
 	return &run->flow;
+}
+
+static __always_inline struct prefix_key *prefix(struct run *run, const void *addr, __u16 vlan)
+{
+	run->prefix.bits = 32 + (run->to.ipv6 ? 128 : 32);
+	run->prefix.vlan = vlan;
+	run->prefix.ipv6 = run->to.ipv6;
+	copy_addr(run->prefix.addr, addr);
+	return &run->prefix;
 }
 
 // rule_at copies the rule that has this key to r, and prefers one for the sender.
@@ -183,11 +239,10 @@ static __always_inline int find(struct run *run, struct rule *r)
 	}
 	if (!(r->flags & WILDCARD))
 		return 1;
-	copy_key(&run->key, &run->to);
-	run->key.port = 0;
-	run->key.vlan = r->vlan;
-	const __u8 *untagged_too = bpf_map_lookup_elem(&locals, &run->key);
-	return untagged_too && (*untagged_too || r->vlan == run->to.vlan);
+	const __u8 *local = bpf_map_lookup_elem(&locals, prefix(run, run->to.addr, r->vlan));
+	if (!local || !(*local & (r->vlan == run->to.vlan ? LOCAL : UNTAGGED_TOO)))
+		r->flags |= NOT_LOCAL;
+	return 1;
 }
 
 static __always_inline __u32 cache_index(const struct rule_key *to)
@@ -211,24 +266,23 @@ static __always_inline void refresh(struct run *run, struct cached *c)
 	copy_key(&c->to, &run->to);
 }
 
-static __always_inline int matches(const struct run *run, const struct rule *r)
+static __always_inline int from_peer(const struct run *run, const struct rule *r)
+{
+	return !(r->flags & CONNECTED) || (r->peer_port == run->from_port && same_addr(r->peer, run->from));
+}
+
+static __always_inline int to_us(const struct run *run, const struct rule *r)
 {
 	const __u16 *mac = (const void *)r->mac;
 
-	if (run->len > r->max_frame || mac[0] != run->mac[0] || mac[1] != run->mac[1] || mac[2] != run->mac[2])
-		return 0;
-	return !(r->flags & CONNECTED) || (r->peer_port == run->from_port && same_addr(r->peer, run->from));
+	return !(r->flags & NOT_LOCAL) && mac[0] == run->mac[0] && mac[1] == run->mac[1] && mac[2] == run->mac[2];
 }
 
 static __always_inline int source_allowed(struct run *run, struct cached *c)
 {
 	if (c->has_from && same_addr(c->from, run->from))
 		return 1;
-	run->source.bits = 32 + (run->to.ipv6 ? 128 : 32);
-	run->source.vlan = c->rule.vlan;
-	run->source.ipv6 = run->to.ipv6;
-	copy_addr(run->source.addr, run->from);
-	const __u8 *allowed = bpf_map_lookup_elem(&sources, &run->source);
+	const __u8 *allowed = bpf_map_lookup_elem(&sources, prefix(run, run->from, c->rule.vlan));
 	if (allowed && !*allowed)
 		return 0;
 	if (c->rule.flags & SOURCES && !bpf_map_lookup_elem(&group_sources, flow(run, &run->to, c->rule.vlan, 0, 0)))
@@ -238,8 +292,8 @@ static __always_inline int source_allowed(struct run *run, struct cached *c)
 	return 1;
 }
 
-// A flow stays on one queue, and so on one CPU at a time: renewing needs no lock.
-static __always_inline int admitted(struct run *run, const struct rule *r)
+// admitted reports whether the flow is. Its first datagram since then counts as a change.
+static __always_inline int admitted(struct run *run, const struct rule *r, struct valve *v)
 {
 	void *table = at(run, &flows, 0);
 
@@ -249,23 +303,52 @@ static __always_inline int admitted(struct run *run, const struct rule *r)
 	if (!a)
 		return 0;
 	const __u64 *epoch = at(run, &epochs, r->base);
-	if (!epoch || *epoch != a->epoch)
+	if (!epoch || *epoch != a->epoch || bpf_ktime_get_ns() >= a->until)
 		return 0;
-	__u64 now = bpf_ktime_get_ns();
-	if (now < a->renew)
-		return now < a->until;
-	a->renew = now + RENEWAL_INTERVAL_NS;
-	return 0;
+	if (a->fresh) {
+		a->fresh = 0;
+		v->generation = 0;
+	}
+	return 1;
 }
 
-static __always_inline int passes_one(struct run *run, __u32 socket)
+// closed also holds where a change may have given the ring a flow of which the socket
+// has datagrams.
+static __always_inline int closed(const struct run *run, const struct valve *v)
 {
-	__u64 *wanted = at(run, &pass_one, socket);
+	__u64 state = *(volatile __u64 *)&v->state;
 
-	if (!wanted || !*wanted)
-		return 0;
-	*wanted = 0;
-	return 1;
+	return state & CLOSED || (state & STRAYED && v->generation != run->generation);
+}
+
+// pass tells the reader of a datagram that the kernel gets. One CPU at a time runs a
+// queue. If the reader clears a flag meanwhile, it finds that set again, which is safe.
+static __always_inline int pass(const struct run *run, struct valve *v, __u64 flags)
+{
+	if (!v->size)
+		return XDP_PASS;
+	if (closed(run, v))
+		flags |= CLOSED;
+	v->generation = run->generation;
+	v->state = (v->state + ONE_PASSED) | flags;
+	return XDP_PASS;
+}
+
+// divert is for a datagram that the ring could take, if it were open and had room.
+static __always_inline int divert(const struct run *run, struct valve *v)
+{
+	if (!v->shed)
+		return pass(run, v, CLOSED);
+	v->dropped++;
+	return XDP_DROP;
+}
+
+static __always_inline int affords(struct valve *v, __u32 cost)
+{
+	if ((__s32)(v->known_limit - v->taken - cost) >= 0)
+		return 1;
+	v->known_limit = *(volatile __u32 *)&v->limit;
+	return (__s32)(v->known_limit - v->taken - cost) >= 0;
 }
 
 static __always_inline void stamp(struct xdp_md *ctx)
@@ -276,35 +359,62 @@ static __always_inline void stamp(struct xdp_md *ctx)
 		*start = now;
 }
 
-// steer returns the frame's entry in counters, which is zero for the kernel.
-static __always_inline __u32 steer(struct run *run, struct xdp_md *ctx)
+// serve gives a datagram of a rule's endpoint to its ring, or to the kernel.
+static __always_inline int serve(struct run *run, struct xdp_md *ctx, struct cached *c)
+{
+	const struct rule *r = &c->rule;
+	struct valve *v = at(run, &valves, r->base + ctx->rx_queue_index);
+
+	if (!v)
+		return XDP_PASS;
+	if (v->forward) {
+		v = at(run, &valves, v->forward - 1);
+		if (!v)
+			return XDP_PASS;
+	}
+	run->socket = run->index;
+	if (!to_us(run, r) || !source_allowed(run, c) || (r->flags & GATED && !admitted(run, r, v)))
+		return pass(run, v, STRAYED);
+	if (run->obliged || run->len > r->max_frame) {
+		v->shed = 0; // or only such datagrams would get through
+		return pass(run, v, CLOSED | OBLIGED);
+	}
+	if (v->pass_one) {
+		v->pass_one = 0;
+		return pass(run, v, CLOSED);
+	}
+	__u32 cost = run->len > WHOLE_FRAME ? 1 + run->len / LEAST_PART : 1;
+	if (v->size && (closed(run, v) || !affords(v, cost)))
+		return divert(run, v);
+	v->taken += cost;
+	if (bpf_redirect_map(&sockets, run->socket, XDP_PASS) != XDP_REDIRECT)
+		return XDP_PASS;
+	if (r->flags & STAMP)
+		stamp(ctx);
+	run->index = 1 + r->base;
+	return XDP_REDIRECT;
+}
+
+// steer returns the verdict. With XDP_REDIRECT, run->index is the frame's entry in counters.
+static __always_inline int steer(struct run *run, struct xdp_md *ctx)
 {
 	if (!parse(run, ctx))
-		return 0;
+		return XDP_PASS;
 	reload();
 	const __u64 *latest = at(run, &generation, 0);
 	if (!latest)
-		return 0;
+		return XDP_PASS;
 	// The exchange is a barrier: what is read after it is as new as this generation.
 	if (run->generation != *latest)
 		__sync_lock_test_and_set(&run->generation, *latest);
 	struct cached *c = at(run, &cache, cache_index(&run->to));
 	if (!c)
-		return 0;
+		return XDP_PASS;
 	refresh(run, c);
 	reload();
-	const struct rule *r = &c->rule;
-	if (ctx->rx_queue_index >= r->queues || !matches(run, r) || !source_allowed(run, c))
-		return 0;
-	if (r->flags & GATED && !admitted(run, r))
-		return 0;
-	if (r->flags & PASS_ONE && passes_one(run, r->base + ctx->rx_queue_index))
-		return 0;
-	if (bpf_redirect_map(&sockets, r->base + ctx->rx_queue_index, XDP_PASS) != XDP_REDIRECT)
-		return 0;
-	if (r->flags & STAMP)
-		stamp(ctx);
-	return 1 + r->base;
+	if (ctx->rx_queue_index >= c->rule.queues || !from_peer(run, &c->rule))
+		return XDP_PASS;
+	return serve(run, ctx, c);
 }
 
 SEC("xdp.frags")
@@ -318,13 +428,15 @@ int xdpfab(struct xdp_md *ctx)
 		return XDP_PASS;
 	run->busy = 1;
 	reload();
-	__u32 taker = steer(run, ctx);
-	__u64 *n = at(run, &counters, taker);
-	if (n)
-		++*n;
+	int verdict = steer(run, ctx);
+	if (verdict != XDP_DROP) {
+		__u64 *n = at(run, &counters, verdict == XDP_REDIRECT ? run->index : 0);
+		if (n)
+			++*n;
+	}
 	reload();
 	run->busy = 0;
-	return taker ? XDP_REDIRECT : XDP_PASS;
+	return verdict;
 }
 
 char _license[] SEC("license") = "Dual MIT/GPL";

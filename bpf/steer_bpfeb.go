@@ -30,6 +30,14 @@ type steerFlowKey struct {
 	Base     uint32
 }
 
+type steerPrefixKey struct {
+	_    structs.HostLayout
+	Bits uint32
+	Vlan uint16
+	Ipv6 uint16
+	Addr [16]uint8
+}
+
 type steerRule struct {
 	_        structs.HostLayout
 	Peer     [16]uint8
@@ -58,21 +66,31 @@ type steerRun struct {
 	FromPort   uint16
 	Mac        [3]uint16
 	Len        uint32
+	Bytes      [4]uint8
+	Obliged    uint32
 	Busy       uint16
 	ByPeer     uint16
 	Index      uint32
-	Unused     uint32
+	Socket     uint32
 	Key        steerRuleKey
 	Flow       steerFlowKey
-	Source     steerSourceKey
+	Prefix     steerPrefixKey
 }
 
-type steerSourceKey struct {
-	_    structs.HostLayout
-	Bits uint32
-	Vlan uint16
-	Ipv6 uint16
-	Addr [16]uint8
+type steerValve struct {
+	_          structs.HostLayout
+	State      uint64
+	Generation uint64
+	Dropped    uint64
+	Taken      uint32
+	KnownLimit uint32
+	Size       uint32
+	Forward    uint32
+	PassOne    uint32
+	Shed       uint32
+	Unused     [4]uint32
+	Limit      uint32
+	AlsoUnused [15]uint32
 }
 
 // Names of all BPF objects in the ELF.
@@ -86,12 +104,12 @@ const (
 	steerMapGeneration   = "generation"
 	steerMapGroupSources = "group_sources"
 	steerMapLocals       = "locals"
-	steerMapPassOne      = "pass_one"
 	steerMapPeers        = "peers"
 	steerMapRules        = "rules"
 	steerMapRuns         = "runs"
 	steerMapSockets      = "sockets"
 	steerMapSources      = "sources"
+	steerMapValves       = "valves"
 	steerProgXdpfab      = "xdpfab"
 )
 
@@ -151,12 +169,12 @@ type steerMapSpecs struct {
 	Generation   *ebpf.MapSpec `ebpf:"generation"`
 	GroupSources *ebpf.MapSpec `ebpf:"group_sources"`
 	Locals       *ebpf.MapSpec `ebpf:"locals"`
-	PassOne      *ebpf.MapSpec `ebpf:"pass_one"`
 	Peers        *ebpf.MapSpec `ebpf:"peers"`
 	Rules        *ebpf.MapSpec `ebpf:"rules"`
 	Runs         *ebpf.MapSpec `ebpf:"runs"`
 	Sockets      *ebpf.MapSpec `ebpf:"sockets"`
 	Sources      *ebpf.MapSpec `ebpf:"sources"`
+	Valves       *ebpf.MapSpec `ebpf:"valves"`
 }
 
 // steerVariableSpecs contains global variables before they are loaded into the kernel.
@@ -192,12 +210,12 @@ type steerMaps struct {
 	Generation   *ebpf.Map `ebpf:"generation"`
 	GroupSources *ebpf.Map `ebpf:"group_sources"`
 	Locals       *ebpf.Map `ebpf:"locals"`
-	PassOne      *ebpf.Map `ebpf:"pass_one"`
 	Peers        *ebpf.Map `ebpf:"peers"`
 	Rules        *ebpf.Map `ebpf:"rules"`
 	Runs         *ebpf.Map `ebpf:"runs"`
 	Sockets      *ebpf.Map `ebpf:"sockets"`
 	Sources      *ebpf.Map `ebpf:"sources"`
+	Valves       *ebpf.Map `ebpf:"valves"`
 }
 
 func (m *steerMaps) Close() error {
@@ -209,12 +227,12 @@ func (m *steerMaps) Close() error {
 		m.Generation,
 		m.GroupSources,
 		m.Locals,
-		m.PassOne,
 		m.Peers,
 		m.Rules,
 		m.Runs,
 		m.Sockets,
 		m.Sources,
+		m.Valves,
 	)
 }
 

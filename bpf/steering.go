@@ -2,11 +2,9 @@ package bpf
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
@@ -27,7 +25,7 @@ func (r Rule) place() netip.AddrPort {
 func (p *Program) Steer(r Rule) error {
 	r = r.canonical()
 	return p.locked("steer "+r.Local.String(), func() error {
-		if err := r.check(p.sockets(), p.locals[r.VLAN] != nil); err != nil {
+		if err := r.check(p.sockets(), p.hasLocals[r.VLAN]); err != nil {
 			return err
 		}
 		if p.base(r.Base).rules == 0 { // a new endpoint counts from zero
@@ -72,32 +70,6 @@ func (p *Program) Remove(r Rule) error {
 			return p.drop(r)
 		}
 		return nil
-	})
-}
-
-// PassOne leaves to the kernel the next datagram that would go to the socket at
-// base+queue. On veth, that is how a kernel socket learns the queue's NAPI ID.
-func (p *Program) PassOne(base, queue int) error {
-	return p.locked("pass one datagram", func() error {
-		if base < 0 || queue < 0 || queue >= p.sockets()-base {
-			return fmt.Errorf("base and queue lie outside the %d sockets: %w", p.sockets(), unix.EINVAL)
-		}
-		if err := p.objs.PassOne.Put(uint32(base+queue), uint64(1)); err != nil || p.base(base).passing {
-			return err
-		}
-		p.base(base).passing = true
-		var err error
-		for _, byVLAN := range p.rules {
-			for _, rules := range byVLAN {
-				for _, r := range rules {
-					if r.Base == base {
-						err = errors.Join(err, p.write(r))
-					}
-				}
-			}
-		}
-		p.base(base).passing = err == nil
-		return err
 	})
 }
 
@@ -148,7 +120,7 @@ func (p *Program) write(r Rule) (err error) {
 	if r.besideOthers() {
 		key := flowKey(r.Local, r.Peer, r.VLAN)
 		if now, ok := p.rules[r.Local][r.VLAN][r.Peer]; ok {
-			err = p.objs.Peers.Put(key, p.value(now))
+			err = p.objs.Peers.Put(key, now.value())
 		} else {
 			err = remove(p.objs.Peers, key)
 		}
@@ -180,14 +152,8 @@ func (p *Program) writeEntry(local netip.AddrPort, tag, vlan uint16) error {
 	}
 	v := steerRule{Vlan: vlan, Flags: flagHasPeers | flagVacant}
 	if r, ok := rules[netip.AddrPort{}]; ok {
-		v = p.value(r)
+		v = r.value()
 		v.Flags |= flag(flagHasPeers, len(rules) > 1)
 	}
 	return p.objs.Rules.Put(ruleKey(local, tag), v)
-}
-
-func (p *Program) value(r Rule) steerRule {
-	v := r.value()
-	v.Flags |= flag(flagPassOne, p.base(r.Base).passing)
-	return v
 }

@@ -116,7 +116,7 @@ func TestSharedRulesComeBeforeTheListener(t *testing.T) {
 		{netip.AddrPortFrom(netip.IPv4Unspecified(), local4.Port()), local4, peer4},
 	} {
 		p := loaded(t)
-		nettest.Check(t, p.SetLocals(7, []netip.Addr{c.local.Addr()}))
+		nettest.Check(t, p.SetLocals(7, only(c.local.Addr())))
 		rules := []Rule{rule(c.local, 7), rule(c.local, 7), rule(c.listen, 7)}
 		peers := []netip.AddrPort{c.peer, netip.AddrPortFrom(c.peer.Addr(), 1), netip.AddrPortFrom(c.peer.Addr().Next(), 1)}
 		rules[0].Peer, rules[1].Peer = peers[0], peers[1]

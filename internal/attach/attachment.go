@@ -151,7 +151,7 @@ func (a *attachment) steer(f *facts) (began bool) {
 	a.s.socket.AddGroups(&target, f.link.Index)
 	began, a.receiving = !a.receiving, true
 	if began {
-		defer a.s.core.BeginMove().Steered()
+		defer a.beginMove().Steered()
 	}
 	a.steering.Store(nil)
 	if err := a.lease.Steer(target); err != nil {
@@ -165,12 +165,16 @@ func (a *attachment) unsteer() {
 		return
 	}
 	a.receiving = false
-	var older []*endpoint.Source
-	for _, r := range a.rx {
-		older = append(older, r.source)
-	}
-	defer a.s.core.BeginMove(older...).Steered()
+	defer a.beginMove().Steered()
 	_ = a.lease.Steer(fastpath.Target{}) // Release tries again
+}
+
+func (a *attachment) beginMove() endpoint.Move {
+	var rings []*endpoint.Source
+	for _, r := range a.rx {
+		rings = append(rings, r.source)
+	}
+	return a.s.core.BeginMove(rings)
 }
 
 // retireRings ends their reading. With keep, what they hold is read later all the same.

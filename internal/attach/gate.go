@@ -96,7 +96,7 @@ func (s *supervisor) newAdmissions(g *gate) *admission.Gate {
 			defer s.mu.Unlock()
 			for _, a := range s.heldLocked() {
 				if a.link.Index == f.Link && s.wall.gate.Load() == g.Gate && s.last == nil && admits(g.ports[f.Link].in) {
-					_ = a.lease.Admit(f.Local, f.Peer, lasts, lasts) // or the kernel goes on carrying it
+					_ = a.lease.Admit(f.Local, f.Peer, lasts) // or the kernel goes on carrying it
 				}
 			}
 		},

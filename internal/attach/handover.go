@@ -96,5 +96,5 @@ func (s *supervisor) deafen() (held []*attachment, first bool) {
 func (s *supervisor) salvage() {
 	aside := s.socket.NewReader(s.socket.Where().Local.Addr())
 	aside.Sieve.Store(s.socket.Sieve.Load())
-	s.core.SalvageSocket(aside)
+	s.core.Salvage(aside)
 }

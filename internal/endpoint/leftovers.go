@@ -3,7 +3,6 @@ package endpoint
 import (
 	"bytes"
 	"math"
-	"runtime"
 
 	"github.com/xdpfab/xdpfab/internal/layer"
 )
@@ -20,7 +19,7 @@ type copies struct {
 	lent     [][]byte // of those of the last pop
 }
 
-// leftovers is the Feed of what was unread in a retired source.
+// leftovers is the Feed of what was unread in a retired ring.
 type leftovers struct {
 	source Source
 	copies
@@ -34,31 +33,14 @@ func (r *receiver) giveWay(s *Source, keep bool) {
 		rest = r.leftoversOf(s)
 		r.copying.Unlock()
 	}
+	r.order.mu.Lock()
+	if rest != nil {
+		rest.after.Store(s.after.Load())
+	}
 	r.replace(s, rest)
+	r.order.mu.Unlock()
 	r.ready.CompareAndSwap(s, nil)
 	r.Wake()
-}
-
-// Salvage has what the feed of some other kernel socket holds read later, by the endpoint's receivers.
-func (r *receiver) Salvage(feed Feed) {
-	if rest := r.leftoversOf(&Source{in: r, kernel: true, feed: feed}); rest != nil {
-		r.replace(nil, rest)
-		r.Wake()
-	}
-}
-
-// PauseSocket runs fn while no receiver reads the socket.
-func (r *receiver) PauseSocket(fn func()) {
-	s := &r.companion
-	defer r.Wake()
-	r.copying.Lock()
-	defer r.copying.Unlock()
-	s.paused.Store(true)
-	defer s.paused.Store(false)
-	for s.state.Load()&polling != 0 {
-		runtime.Gosched()
-	}
-	fn()
 }
 
 // leftoversOf returns a source with what s holds, or nil if that is nothing.
@@ -67,8 +49,7 @@ func (r *receiver) leftoversOf(s *Source) *Source {
 	if r.copyUnread(s, &rest.copies, math.MaxInt) == 0 {
 		return nil
 	}
-	rest.source = Source{in: r, kernel: s.kernel, feed: rest}
-	rest.source.older.Store(s.older.Load())
+	rest.source = Source{in: r, feed: rest}
 	return &rest.source
 }
 
@@ -85,15 +66,18 @@ func (r *receiver) copyUnread(s *Source, to *copies, most int) (n int) {
 				r.forfeited.Add(1)
 				continue
 			}
-			m := s.batch[i]
-			r.kept.Add(int64(len(m.Data) + leftoverCost))
-			m.Data = bytes.Clone(m.Data)
-			to.messages = append(to.messages, m)
-			to.controls = append(to.controls, bytes.Clone(s.describe(i)))
+			to.push(r, s.batch[i], s.describe(i))
 			n++
 		}
 	}
 	return n
+}
+
+func (c *copies) push(r *receiver, m layer.Message, control []byte) {
+	r.kept.Add(int64(len(m.Data) + leftoverCost))
+	m.Data = bytes.Clone(m.Data)
+	c.messages = append(c.messages, m)
+	c.controls = append(c.controls, bytes.Clone(control))
 }
 
 func (c *copies) pop(r *receiver, limit int) []layer.Message {

@@ -25,7 +25,6 @@ const (
 // and together, as a quiet endpoint's memory is in no cache.
 type receiver struct {
 	ready      atomic.Pointer[Source]  // one that may have read ahead
-	move       atomic.Pointer[Move]    // nil unless traffic is changing lanes
 	sleeper    atomic.Pointer[Sleeper] // nil while the socket does the waiting
 	spinTime   time.Duration
 	icmp       icmpErrors
@@ -34,6 +33,7 @@ type receiver struct {
 	socketBusy atomic.Bool // it had something at its last turn
 	turn       atomic.Uint32
 	companion  Source // the socket
+	socketState
 	sourceList
 	readBy deadline.Deadline
 
@@ -43,6 +43,7 @@ type receiver struct {
 	watching   atomic.Bool // a goroutine waits for Readable
 	account    spinAccount
 	sleep      sleepState
+	order      order
 }
 
 // request is the arguments of Feed.Read.
@@ -70,6 +71,7 @@ func (r *receiver) init(spin time.Duration, socket Feed, out *sender) {
 	r.out, r.spinTime = out, spin
 	r.readBy.OnPass, r.sleep.look = r.Wake, r.look
 	r.polled.Store(noSources)
+	r.order.in = r
 	r.companion = Source{in: r, feed: socket, kernel: true}
 }
 
@@ -159,7 +161,7 @@ func (r *receiver) trouble() error {
 		return net.ErrClosed
 	case !r.readBy.Passed():
 		return r.icmp.take()
-	case r.atEnd.Load() && len(*r.polled.Load()) == 0:
+	case r.atEnd.Load() && len(*r.polled.Load()) == 0 && !r.socketHasMore():
 		return io.EOF
 	}
 	return os.ErrDeadlineExceeded
@@ -168,11 +170,6 @@ func (r *receiver) trouble() error {
 // poll looks at every ring, and at the socket if it is due. Whichever comes
 // first changes with the turn.
 func (r *receiver) poll(want request, turn uint32, socketDue bool) *Source {
-	if m := r.move.Load(); m != nil {
-		if s, over := m.poll(want, false); !over {
-			return s
-		}
-	}
 	if len(*r.polled.Load()) == 0 {
 		return r.pollSocket(want, false)
 	}
@@ -186,17 +183,6 @@ func (r *receiver) poll(want request, turn uint32, socketDue bool) *Source {
 		return r.pollSocket(want, false)
 	}
 	return s
-}
-
-func (r *receiver) pollSocket(want request, sleeper bool) *Source {
-	got := r.companion.take(want, sleeper)
-	if r.socketBusy.Load() != got {
-		r.socketBusy.Store(got)
-	}
-	if got {
-		return &r.companion
-	}
-	return nil
 }
 
 // SocketReadable has the socket read at the next turn.
@@ -239,9 +225,8 @@ func (r *receiver) Alert(fn func()) bool {
 }
 
 // EndReceiving makes receives give io.EOF once they have had all that has arrived. The
-// rings are retired already.
+// rings are retired already, and the socket's Feed returns only what it has begun.
 func (r *receiver) EndReceiving() {
-	r.companion.Retire(true, func() {})
 	r.atEnd.Store(true)
 	r.Wake()
 }

@@ -66,11 +66,6 @@ func (r *receiver) look() bool {
 
 // pollAll leaves no source out. For a sleeper, it has a borrower wake that.
 func (r *receiver) pollAll(want request, sleeper bool) *Source {
-	if m := r.move.Load(); m != nil {
-		if s, over := m.poll(want, sleeper); !over {
-			return s
-		}
-	}
 	if s := r.pollEach(want, r.turn.Load()/2, sleeper); s != nil {
 		return s
 	}

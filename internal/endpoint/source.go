@@ -23,8 +23,7 @@ type Source struct {
 	state    atomic.Uint64
 	wanted   atomic.Bool // a sleeper found it taken
 	retiring atomic.Bool
-	paused   atomic.Bool
-	older    atomic.Bool // see Move
+	after    atomic.Uint64 // it waits until so much of the spill has been read; see order
 
 	in      *receiver
 	feed    Feed
@@ -35,7 +34,8 @@ type Source struct {
 	// The loan is batch[from:to]. The rest of the batch is ready for the next.
 	batch    []layer.Message
 	from, to int
-	spill    spill
+
+	place place // of a ring
 }
 
 // claim moves an idle source to polling, and returns the state that it had.
@@ -44,34 +44,52 @@ func (s *Source) claim() (was uint64, ok bool) {
 	return was, was%oneMore == idle && s.state.CompareAndSwap(was, was|polling)
 }
 
-// take reports whether the source had something, and is now lent.
-func (s *Source) take(want request, sleeper bool) bool {
-	was, ok := s.claim()
+// claimFor is claim for a receiver. If that is a sleeper, a source that is taken wakes it later.
+func (s *Source) claimFor(sleeper bool) (was uint64, ok bool) {
+	was, ok = s.claim()
 	if !ok && sleeper {
 		s.wanted.Store(true)
 		was, ok = s.claim()
 	}
-	if !ok {
+	return was, ok
+}
+
+// take reports whether a listed source had something, and is now lent.
+func (s *Source) take(want request, sleeper bool) bool {
+	was, ok := s.claimFor(sleeper)
+	return ok && s.takeClaimed(want, was)
+}
+
+func (s *Source) takeClaimed(want request, was uint64) bool {
+	// A ring is told to wait before it can have what is to wait, so the read comes first.
+	if s.to == len(s.batch) && !s.read(want) || s.waits() {
+		s.unclaim(was, false)
 		return false
 	}
-	if s.to == len(s.batch) && (s.paused.Load() || !s.read(want)) {
-		s.state.Store(was)
-		s.passOn(false)
-		return false
-	}
+	s.lend(want, was)
+	return true
+}
+
+// waits reports whether the spill has datagrams that are older than the source's.
+func (s *Source) waits() bool {
+	after := s.after.Load()
+	return after != 0 && after > s.in.spill.delivered.Load()
+}
+
+func (s *Source) unclaim(was uint64, more bool) {
+	s.state.Store(was)
+	s.passOn(more)
+}
+
+func (s *Source) lend(want request, was uint64) {
 	s.from, s.to = s.to, min(s.to+want.limit, len(s.batch))
 	if s.to != len(s.batch) && s.in.ready.Load() != s {
 		s.in.ready.Store(s)
 	}
 	s.state.Store(was + uint64(s.to-s.from)*oneMore + lent)
-	return true
 }
 
 func (s *Source) read(want request) bool {
-	if s.spill.some.Load() && !s.spill.behind {
-		s.readSpill(max(want.limit, 1))
-		return true
-	}
 	if want.limit == 0 {
 		if feed, ok := s.feed.(Peeker); ok {
 			if some, known := feed.Peek(); known {
@@ -81,10 +99,6 @@ func (s *Source) read(want request) bool {
 	}
 	s.batch, s.to = s.feed.Read(max(want.limit, 1), want.into), 0
 	s.in.account.noteBatch(len(s.batch))
-	if len(s.batch) == 0 && s.spill.behind { // the rest of that buffer was sieved out
-		s.spill.behind = false
-		return s.read(want)
-	}
 	return len(s.batch) > 0
 }
 
@@ -94,13 +108,21 @@ func (s *Source) done() (more bool) {
 	if s.in.ready.Load() == s {
 		s.in.ready.Store(nil)
 	}
-	if s.spill.lending {
-		s.spill.lending = false
-		return true
+	if s == &s.in.companion {
+		return s.in.socketDone()
 	}
-	more = s.feed.Done()
-	s.spill.behind = more && s.kernel
-	return more || s.spill.some.Load()
+	return s.feed.Done()
+}
+
+// describe is Describer's for the i-th message of the batch.
+func (s *Source) describe(i int) []byte {
+	if s == &s.in.companion && s.in.spill.lending > 0 {
+		return s.in.spill.lent[i]
+	}
+	if d, ok := s.feed.(Describer); ok {
+		return d.Describe(i)
+	}
+	return nil
 }
 
 // copyNext copies to p the next datagram that was read ahead, if there is one.
@@ -123,8 +145,7 @@ func (s *Source) copyNext(p []byte) (n int, from netip.AddrPort, ok bool) {
 	if s.batch == nil {
 		s.in.ready.Store(nil)
 	}
-	s.state.Store(was)
-	s.passOn(more)
+	s.unclaim(was, more)
 	return n, from, ok
 }
 
@@ -181,13 +202,6 @@ func (s *Source) Retire(keep bool, free func()) {
 			}
 			return
 		}
-		runtime.Gosched()
-	}
-}
-
-// awaitCopy returns once a source that was retired without a loan has left the list.
-func (s *Source) awaitCopy() {
-	for s.state.Load()%oneMore == retired && s.in.lists(s) {
 		runtime.Gosched()
 	}
 }

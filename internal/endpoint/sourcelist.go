@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/xdpfab/xdpfab/internal/valve"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -16,23 +17,25 @@ type sourceList struct {
 	copying   sync.Mutex // held while a feed is read for its leftovers
 
 	// mu is read-locked during a look at the listed rings, and so keeps their memory.
-	mu               sync.RWMutex
-	lookouts         []*Lookout // of polled, twice over
-	past, pastKernel uint64     // what the sources that have left the list had lent
+	mu       sync.RWMutex
+	lookouts []*Lookout // of polled, twice over
+	past     uint64     // what the sources that have left the list had lent
 }
 
 // Lookout tells whether a ring needs a visit, without a write. It is a cache line of
 // its own: the first lines of many sources would compete for one set of the cache.
 type Lookout struct {
 	Ring    xdp.Ring[xdp.Desc]
+	Valve   *valve.Valve
 	QuietAt atomic.Uint32 // a producer index at which there is nothing to do; the Feed writes it
-	_       [12]byte
+	_       [4]byte
 }
 
 // AddRing makes the receiver read one more RX ring. Its Sleeper has to watch that.
 func (r *receiver) AddRing(feed Feed, lookout *Lookout) *Source {
 	s := &Source{in: r, feed: feed, lookout: lookout}
 	r.replace(nil, s)
+	r.order.unsettled.Store(true) // its valve is closed
 	return s
 }
 
@@ -47,9 +50,6 @@ func (l *sourceList) replace(old, next *Source) {
 	if i := slices.Index(list, old); i >= 0 {
 		list = slices.Delete(list, i, i+1)
 		l.past += old.Received()
-		if old.kernel {
-			l.pastKernel += old.Received()
-		}
 	}
 	if next != nil {
 		list = append(list, next)
@@ -67,14 +67,10 @@ func (l *sourceList) lists(s *Source) bool { return slices.Contains(*l.polled.Lo
 func (r *receiver) Received() (all, kernel uint64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	own := r.companion.Received()
-	all, kernel = r.past+own, r.pastKernel+own
+	kernel = r.companion.Received()
+	all = r.past + kernel
 	for _, s := range *r.polled.Load() {
-		n := s.Received()
-		all += n
-		if s.kernel {
-			kernel += n
-		}
+		all += s.Received()
 	}
 	return all, kernel
 }
@@ -109,7 +105,7 @@ func (l *sourceList) pollEach(want request, first uint32, sleeper bool) *Source 
 // something. Indices go round the list twice.
 func (l *sourceList) skipQuiet(list *[]*Source, at, end int) int {
 	l.mu.RLock()
-	if l.polled.Load() == list && l.kept.Load() == 0 { // or some may be gone, or have a spill
+	if l.polled.Load() == list { // or some may be gone
 		for _, o := range l.lookouts[at:end] {
 			if o == nil || o.Ring.Produced() != o.QuietAt.Load() {
 				break

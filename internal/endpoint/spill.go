@@ -1,73 +1,71 @@
 package endpoint
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
 
-// spill holds a source's datagrams that had to leave its feed before their turn. They are
-// read after what the source has begun, and before what the feed has now. Whoever has
-// claimed or paused the source may use it.
+	"github.com/xdpfab/xdpfab/internal/layer"
+)
+
+// maxSalvage is more datagrams than a socket's buffer holds. It ends the emptying of one
+// that traffic keeps filling.
+const maxSalvage = 1 << 16
+
+// spill holds datagrams that had to leave the socket before their turn. They are read
+// after what the socket's Feed has begun, and before what the socket has now.
 type spill struct {
+	some atomic.Bool
+	// Whoever has the socket's Source may use these, and copies.lent.
+	behind  bool // the Feed has begun a buffer
+	lending int  // the size of the Source's batch, if that is from here
+	// border is a value of delivered that no batch reaches across, as rings wait for it.
+	border    uint64
+	delivered atomic.Uint64
+
+	mu sync.Mutex
 	copies
-	some    atomic.Bool
-	lending bool  // the source's batch is from here
-	behind  bool  // the feed has begun a buffer, which is older
-	room    int   // how many more may come from a ring
-	move    *Move // for which it had that room
 }
 
-// SalvageSocket has the receivers read, in their turn, what the endpoint's socket holds.
-// feed is another reader of it. It runs within PauseSocket.
-func (r *receiver) SalvageSocket(feed Feed) {
-	s := &r.companion.spill
-	if r.copyUnread(&Source{in: r, kernel: true, feed: feed}, &s.copies, maxOlder) > 0 {
-		s.some.Store(true)
-	}
-}
-
-// makeRoom empties a ring that has to wait for the socket, as it could overflow with
-// what the socket would have held.
-func (s *Source) makeRoom(m *Move) {
-	was, ok := s.claim()
-	if !ok {
-		return
-	}
-	if s.spill.move != m {
-		s.spill.move, s.spill.room = m, maxOlder // so that a lasting overload ends up on the ring
-	}
-	if s.batch == nil {
-		s.spillRing()
-	}
-	s.state.Store(was)
-	s.passOn(false)
-}
-
-func (s *Source) spillRing() {
-	const most = 32 * MaxLoan
-	if s.spill.room <= 0 || s.in.kept.Load() > maxLeftovers/2 {
-		return
-	}
-	if n := s.in.copyUnread(&Source{in: s.in, feed: s.feed}, &s.spill.copies, most); n > 0 {
-		s.spill.room -= n
-		s.spill.some.Store(true)
+// Salvage has the receivers read, in their turn, what a socket holds: the endpoint's own,
+// within PauseSocket, or one that has stood in for it. feed is a new reader of that.
+func (r *receiver) Salvage(feed Feed) {
+	var taken copies
+	n := r.copyUnread(&Source{in: r, kernel: true, feed: feed}, &taken, maxSalvage)
+	if n > 0 {
+		r.order.salvaged.Add(int64(n))
+		r.spill.add(taken)
+		r.SocketReadable()
 	}
 }
 
-// readSpill is read while the spill has something.
-func (s *Source) readSpill(limit int) {
-	if !s.retiring.Load() {
-		s.spillRing() // which still has to wait
-	}
-	s.batch, s.to = s.spill.pop(s.in, limit), 0
-	s.spill.lending = true
-	s.spill.some.Store(len(s.spill.messages) > 0)
+func (s *spill) add(more copies) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.messages = append(s.messages, more.messages...)
+	s.controls = append(s.controls, more.controls...)
+	s.some.Store(len(s.messages) > 0)
 }
 
-// describe is Describer's for the i-th message of the batch.
-func (s *Source) describe(i int) []byte {
-	if s.spill.lending {
-		return s.spill.lent[i]
+// end is the value of delivered once all has been read.
+func (s *spill) end() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.delivered.Load() + uint64(s.lending+len(s.messages))
+}
+
+func (s *spill) lend(r *receiver, limit int) []layer.Message {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if at := s.delivered.Load(); s.border > at {
+		limit = int(min(uint64(limit), s.border-at))
 	}
-	if d, ok := s.feed.(Describer); ok {
-		return d.Describe(i)
-	}
-	return nil
+	ms := s.pop(r, limit)
+	s.lending = len(ms)
+	s.some.Store(len(s.messages) > 0)
+	return ms
+}
+
+func (s *spill) done() {
+	s.delivered.Add(uint64(s.lending))
+	s.lending = 0
 }

@@ -97,12 +97,12 @@ func deal(key ruleKey, members []member) (bpf.Rule, error) {
 		return rule, nil
 	}
 	first.lease.dealing = len(members) > 1
-	for q := range first.fds {
-		fd := first.fds[q]
+	for q := range first.queues {
+		taker := first
 		if q < rule.Queues {
-			fd = members[q%len(members)].fds[q]
+			taker = members[q%len(members)]
 		}
-		if err := key.device.program.Register(rule.Base+q, fd); err != nil {
+		if err := key.device.program.Forward(rule.Base+q, taker.lease.base()+q); err != nil {
 			return rule, err
 		}
 	}
@@ -122,21 +122,16 @@ func chooser(group []*SharedSocket, dealt [][]member) (program []unix.SockFilter
 		ancillary = 1<<32 - 0x1000 // SKF_AD_OFF
 		ifindex   = ancillary + 8
 		queue     = ancillary + 24
-		hash      = ancillary + 32
 
 		byHash = 1<<32 - 1 // no socket's number, so the kernel chooses
 	)
 	slices.SortFunc(dealt, func(a, b []member) int { return a[0].lease.TX.Interface - b[0].lease.TX.Interface })
 	for _, members := range dealt {
 		n, first := uint32(len(members)), members[0].lease
-		// A driver records the queue plus one. A veth records none, but a kernel at its
-		// other end has chosen the queue by scaling the packet's hash.
-		block := []unix.SockFilter{{Code: load, K: queue}, {Code: alu | unix.BPF_ADD, K: n - 1}}
-		if first.device.link.Kind == "veth" {
-			block = []unix.SockFilter{
-				{Code: load, K: hash}, {Code: alu | unix.BPF_RSH, K: 16},
-				{Code: alu | unix.BPF_MUL, K: uint32(len(members[0].fds))}, {Code: alu | unix.BPF_RSH, K: 16},
-			}
+		// A driver records the queue plus one. A veth leaves the number of the sender's.
+		block := []unix.SockFilter{{Code: load, K: queue}}
+		if !first.Veth() {
+			block = append(block, unix.SockFilter{Code: alu | unix.BPF_ADD, K: n - 1})
 		}
 		block = append(block, unix.SockFilter{Code: alu | unix.BPF_MOD, K: n})
 		for i, m := range members {

@@ -33,7 +33,7 @@ type filter struct {
 	judge    *sources.Judge
 	own      *host.Addresses // what locals was made from, with prefixed; nil while that is under way
 	prefixed prefixed
-	locals   []netip.Addr
+	locals   map[netip.Prefix]bool
 	current  *notify.Watch // nil unless the last reading succeeded
 }
 
@@ -124,13 +124,19 @@ func (d *device) follow(f *filter) error {
 		return err
 	}
 	own := snapshot.Addresses()
-	if f.prefixed.follow(d.host, snapshot, watch.Seen) {
+	changed, err := f.prefixed.follow(d.host, snapshot, watch.Seen)
+	if changed {
 		f.own = nil
 	}
+	if err != nil {
+		return err
+	}
+	var locals map[netip.Prefix]bool
 	if own != f.own {
-		lost := func(addr netip.Addr) bool { return !own.Reaches(addr, f.link.Index) && !f.prefixed.addrs[addr] }
-		f.locals = slices.DeleteFunc(f.locals, lost)
-		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
+		locals = unicastAddresses(own, f.link.Index, f.prefixed.verdicts)
+		kept := maps.Clone(locals)
+		maps.DeleteFunc(kept, func(p netip.Prefix, local bool) bool { return local && !f.locals[p] })
+		if err := d.program.SetLocals(f.link.VLAN, kept); err != nil {
 			return err
 		}
 	}
@@ -145,7 +151,7 @@ func (d *device) follow(f *filter) error {
 		}
 	}
 	if own != f.own {
-		f.locals = slices.AppendSeq(unicastAddresses(own, f.link.Index), maps.Keys(f.prefixed.addrs))
+		f.locals = locals
 		if err := d.program.SetLocals(f.link.VLAN, f.locals); err != nil {
 			return err
 		}
@@ -155,13 +161,14 @@ func (d *device) follow(f *filter) error {
 }
 
 // unicastAddresses returns those that a wildcard on link stands for.
-func unicastAddresses(own *host.Addresses, link int) (addrs []netip.Addr) {
+func unicastAddresses(own *host.Addresses, link int, prefixed map[netip.Prefix]bool) map[netip.Prefix]bool {
+	locals := maps.Clone(prefixed)
 	for addr := range own.Links {
 		if own.Reaches(addr, link) && (addr.IsGlobalUnicast() || addr.IsLinkLocalUnicast()) {
-			addrs = append(addrs, addr)
+			locals[netip.PrefixFrom(addr, addr.BitLen())] = true
 		}
 	}
-	return addrs
+	return locals
 }
 
 // fitted returns verdicts if the program has room for them beside the other filters'.

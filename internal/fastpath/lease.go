@@ -16,6 +16,7 @@ import (
 
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/internal/host/sources"
+	"github.com/xdpfab/xdpfab/internal/valve"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -56,6 +57,7 @@ type Lease struct {
 // Receiver is a lease's RX socket on one queue. It has one user at a time.
 type Receiver struct {
 	Ring   *xdp.Ring[xdp.Desc]
+	Valve  *valve.Valve
 	Mem    []byte // what the descriptors point into
 	FD     int
 	socket *xdp.Socket
@@ -64,7 +66,11 @@ type Receiver struct {
 }
 
 // Refill releases the ring's entries from one index to another, with their frames.
-func (r *Receiver) Refill(from, to uint32) { r.queue.refill(r.Ring, from, to) }
+func (r *Receiver) Refill(from, to uint32) {
+	cost := valve.Cost(r.Ring, from, to)
+	r.queue.refill(r.Ring, from, to)
+	r.Valve.Credit(cost)
+}
 
 // lend runs in the device's namespace.
 func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
@@ -135,11 +141,12 @@ func (l *Lease) openReceivers() error {
 		if err != nil {
 			return err
 		}
-		if err := l.device.program.Register(l.base()+q.id, socket.FD()); err != nil {
+		v, err := l.device.program.RegisterWithValve(l.base()+q.id, socket.FD(), socket.Ring.Size())
+		if err != nil {
 			return errors.Join(err, socket.Close())
 		}
 		l.mu.Lock()
-		l.rx = append(l.rx, &Receiver{Ring: socket.Ring, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q, lease: l})
+		l.rx = append(l.rx, &Receiver{Ring: socket.Ring, Valve: v, Mem: q.umem.Mem, FD: socket.FD(), socket: socket, queue: q, lease: l})
 		l.mu.Unlock()
 	}
 	return nil
@@ -205,7 +212,7 @@ func (l *Lease) Dropped() uint64 {
 		var sum uint64
 		for _, r := range l.rx {
 			n, _ := r.socket.Dropped()
-			sum += n
+			sum += n + r.Valve.Dropped()
 		}
 		l.dropped = max(l.dropped, sum) // a socket that cannot be asked says 0
 	}

@@ -20,9 +20,5 @@ func (l *Lease) PassOne(queue int) error {
 	if l.released {
 		return os.ErrClosed
 	}
-	base := l.base()
-	if l.queues.Load() > 0 { // it is steered, maybe at another lease's base
-		base = int(l.steeredAt.Load())
-	}
-	return l.device.program.PassOne(base, queue)
+	return l.device.program.PassOne(l.base(), queue)
 }

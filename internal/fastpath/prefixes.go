@@ -1,7 +1,6 @@
 package fastpath
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -10,55 +9,66 @@ import (
 	"github.com/xdpfab/xdpfab/internal/host"
 )
 
-// The local prefixes on the rings have at most 1<<prefixedBits addresses together. The
-// program holds them one by one, and each takes a route lookup after a change.
-const prefixedBits = 12
+// maxPrefixed bounds the local prefixes and the routes within them, as each takes a route
+// lookup after a change. With more, the kernel serves them all.
+const maxPrefixed = 1 << 14
 
 // prefixed are the addresses that the host has by a route alone, as after
 // `ip route add local 198.18.53.0/24 dev lo`.
 type prefixed struct {
 	prefixes []netip.Prefix
-	addrs    map[netip.Addr]bool
-	version  uint64 // of the host, before the lookups
+	verdicts map[netip.Prefix]bool // as bpf.Program.SetLocals takes them; nil after a failure
+	version  uint64                // of the host, before the lookups
 }
 
-// follow reports whether the addresses may have changed. s is no older than version.
-func (p *prefixed) follow(h *host.Host, s *host.Snapshot, version uint64) bool {
-	prefixes, since := listable(s), p.version
+// follow reports whether the verdicts may have changed. s is no older than version.
+func (p *prefixed) follow(h *host.Host, s *host.Snapshot, version uint64) (bool, error) {
+	// Addresses.Reaches speaks for those of an interface.
+	prefixes := slices.DeleteFunc(s.LocalPrefixes(), func(p netip.Prefix) bool {
+		return p.Addr().IsLoopback() || p.IsSingleIP() && s.Addresses().Links[p.Addr()] != nil
+	})
+	since := p.version
 	p.version = version
-	if slices.Equal(prefixes, p.prefixes) && !rerouted(h, since, prefixes) {
-		return false
+	if p.verdicts != nil && slices.Equal(prefixes, p.prefixes) && !rerouted(h, since, prefixes) {
+		return false, nil
 	}
-	p.prefixes, p.addrs = prefixes, map[netip.Addr]bool{}
+	p.prefixes, p.verdicts = prefixes, nil
+	parts, err := h.Subdivisions(s, prefixes)
+	if err != nil {
+		return true, err
+	}
 	for _, prefix := range prefixes {
-		for addr := prefix.Addr(); prefix.Contains(addr); addr = addr.Next() {
-			// Addresses.Reaches speaks for those of an interface.
-			if addr.IsGlobalUnicast() && s.Addresses().Links[addr] == nil && routedHere(h, addr) {
-				p.addrs[addr] = true
-			}
-		}
+		parts[prefix] = true
 	}
-	return true
+	if len(parts) > maxPrefixed {
+		clear(parts)
+	}
+	for part := range parts {
+		addr, ok := ownAddress(part, parts)
+		parts[part] = ok && addr.IsGlobalUnicast() && routedHere(h, addr)
+	}
+	p.verdicts = parts
+	return true, nil
 }
 
-// listable returns the local prefixes that fit, the smallest first.
-func listable(s *host.Snapshot) (prefixes []netip.Prefix) {
-	hostBits := func(p netip.Prefix) int { return p.Addr().BitLen() - p.Bits() }
-	all := slices.DeleteFunc(s.LocalPrefixes(), func(p netip.Prefix) bool {
-		return hostBits(p) > prefixedBits || p.IsSingleIP() && s.Addresses().Links[p.Addr()] != nil
-	})
-	slices.SortFunc(all, func(a, b netip.Prefix) int {
-		return cmp.Or(hostBits(a)-hostBits(b), a.Addr().Compare(b.Addr()))
-	})
-	room := 1 << prefixedBits
-	for _, prefix := range slices.Compact(all) {
-		room -= 1 << hostBits(prefix)
-		if room < 0 {
-			break
-		}
-		prefixes = append(prefixes, prefix)
+// ownAddress returns an address of p that no longer one of the parts has.
+func ownAddress(p netip.Prefix, parts map[netip.Prefix]bool) (netip.Addr, bool) {
+	if p.IsSingleIP() {
+		return p.Addr(), true
 	}
-	return prefixes
+	upper := p.Addr().AsSlice()
+	upper[p.Bits()/8] |= 0x80 >> (p.Bits() % 8)
+	second, _ := netip.AddrFromSlice(upper)
+	for _, addr := range []netip.Addr{second, p.Addr()} {
+		half := netip.PrefixFrom(addr, p.Bits()+1)
+		if _, taken := parts[half]; taken {
+			continue
+		}
+		if addr, ok := ownAddress(half, parts); ok {
+			return addr, true
+		}
+	}
+	return netip.Addr{}, false
 }
 
 // rerouted reports whether a route within the prefixes may have changed since a version.
@@ -70,7 +80,7 @@ func rerouted(h *host.Host, since uint64, prefixes []netip.Prefix) bool {
 	return !known || slices.ContainsFunc(changed, func(c netip.Prefix) bool { return slices.ContainsFunc(prefixes, c.Overlaps) })
 }
 
-// routedHere asks the kernel, as a longer route can take an address out of its prefix.
+// routedHere asks the kernel, which knows which of its tables and rules decides.
 func routedHere(h *host.Host, addr netip.Addr) bool {
 	route, err := h.Route(host.Flow{Dst: netip.AddrPortFrom(addr, 0)})
 	return err == nil && route.Kind == unix.RTN_LOCAL

@@ -80,7 +80,7 @@ func TestAWildcardAnswersForALocalPrefix(t *testing.T) {
 			}
 			steps := []struct{ route, addr, want string }{
 				{"add local " + c.prefix + " dev lo", c.inside, "rings"},
-				{"add local " + c.large + " dev lo", c.inLarge, "kernel"},
+				{"add local " + c.large + " dev lo", c.inLarge, "rings"},
 				{"add blackhole " + c.hole + " table local", c.inside, "nobody"},
 				{"", c.other, "rings"},
 				{"del blackhole " + c.hole + " table local", c.inside, "rings"},

@@ -29,7 +29,7 @@ type SharedSocket struct {
 type member struct {
 	lease  *Lease
 	rules  []bpf.Rule
-	fds    []int // of the RX sockets that are read
+	queues int // how many of its RX sockets are read
 	socket *SharedSocket
 }
 

@@ -98,11 +98,7 @@ func (l *Lease) steerShared(rules []bpf.Rule, queues int) error {
 	if !s.failed && slices.Equal(rules, s.asked) {
 		return nil
 	}
-	m := member{lease: l, rules: rules}
-	for _, rx := range l.rx[:queues] {
-		m.fds = append(m.fds, rx.FD)
-	}
-	err := s.shared.steer(m)
+	err := s.shared.steer(member{lease: l, rules: rules, queues: queues})
 	s.asked = rules
 	s.failed = err != nil
 	l.device.host.Invalidated.Notify() // the others' Info may have changed
@@ -138,8 +134,8 @@ func (l *Lease) steerAlone(rules []bpf.Rule, sources map[netip.AddrPort][]netip.
 func (l *Lease) Queues() int { return int(l.queues.Load()) }
 
 // Admit is bpf.Program.Admit for the lease's gated traffic.
-func (l *Lease) Admit(local, peer netip.AddrPort, renew, until time.Duration) error {
-	return l.device.program.Admit(int(l.steeredAt.Load()), l.filter.link.VLAN, local, peer, renew, until)
+func (l *Lease) Admit(local, peer netip.AddrPort, lasts time.Duration) error {
+	return l.device.program.Admit(int(l.steeredAt.Load()), l.filter.link.VLAN, local, peer, lasts)
 }
 
 // Revoke ends all that Admit has admitted.

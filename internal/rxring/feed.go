@@ -56,7 +56,7 @@ type Feed struct {
 func New(cfg Config, rx *fastpath.Receiver) *Feed {
 	lease, _ := rx.Lease()
 	f := &Feed{
-		Config: cfg, Lookout: &endpoint.Lookout{Ring: *rx.Ring}, ring: rx.Ring, mem: rx.Mem, rx: rx, virtual: lease.Virtual,
+		Config: cfg, Lookout: &endpoint.Lookout{Ring: *rx.Ring, Valve: rx.Valve}, ring: rx.Ring, mem: rx.Mem, rx: rx, virtual: lease.Virtual,
 		// What is read ahead keeps its frames until the last is taken, so it is a small part of the ring.
 		ahead: min(endpoint.MaxLoan, int(rx.Ring.Size()/32)),
 	}

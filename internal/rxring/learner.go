@@ -17,11 +17,14 @@ var learning sync.Mutex
 // has learnt the queue's NAPI ID from it, or -1. That is a new socket, which stands in
 // front of the companion for the queue's local address meanwhile. Where the kernel
 // prefers the companion all the same, it serves one queue. The receiver gets the
-// datagram either way, a little out of its turn.
+// datagram either way, and those that follow it.
 func (p *driverPoll) learn(local netip.Addr) int {
 	f, companion := p.feed, p.feed.FD
 	if f.Socket.Stopped.Load() {
 		return -1 // what the kernel gets is for a successor
+	}
+	if !f.Core.Settled() {
+		return -1 // the new socket's datagrams would overtake the companion's
 	}
 	learning.Lock()
 	defer learning.Unlock()
