@@ -147,6 +147,7 @@ func decodeRule(k steerRuleKey, v steerRule) Rule {
 		Local: netip.AddrPortFrom(addr(k.Addr), k.Port), MAC: v.Mac, VLAN: v.Vlan,
 		Base: int(v.Base), Queues: int(v.Queues), MaxFrame: int(v.MaxFrame),
 		Gated: v.Flags&flagGated != 0, Stamp: v.Flags&flagStamp != 0, Sources: v.Flags&flagSources != 0, Shared: v.Flags&flagShared != 0,
+		Roaming: v.Flags&flagRoaming != 0,
 	}
 	if v.Flags&flagConnected != 0 {
 		r.Peer = netip.AddrPortFrom(addr(v.Peer), v.PeerPort)

@@ -2,6 +2,7 @@
 // them: with any change here or in steer.c, raise layoutVersion in pin.go.
 
 #define CACHE_ENTRIES 64
+#define TRAIL_BITS 14
 
 // The flags of a rule.
 #define CONNECTED 0x01
@@ -12,7 +13,8 @@
 #define SHARED 0x20
 #define HAS_PEERS 0x40 // the rules in peers come before it
 #define VACANT 0x80 // it is no rule, and exists for HAS_PEERS alone
-#define NOT_LOCAL 0x100 // only in the cache: a wildcard, for an address that it does not stand for
+#define ROAMING 0x100 // a flow may change its queue
+#define NOT_LOCAL 0x200 // only in the cache: a wildcard, for an address that it does not stand for
 
 // The values of locals.
 #define LOCAL 0x01
@@ -22,6 +24,7 @@
 #define CLOSED 0x01 // the kernel gets all
 #define STRAYED 0x02 // it has got a datagram of a flow that is not the ring's
 #define OBLIGED 0x04 // it has got one of the ring's flows that no ring can take
+#define ROAMED 0x08 // it has got one whose flow has unread datagrams on another queue
 #define ONE_PASSED 0x100
 
 // A frame costs as much credit as it may take entries of the ring.
@@ -71,7 +74,7 @@ struct valve {
 	__u32 taken; // the credit that was used
 	__u32 known_limit; // spares most frames the reader's cache line
 	__u32 size; // of the ring; zero: it takes every frame
-	__u32 forward; // nonzero: one more than the index that serves in place of this one
+	__u32 forward; // nonzero: one more than the base whose sockets serve this queue
 	__u32 pass_one;
 	__u32 shed; // drop what the kernel would get for want of an open ring
 	__u32 unused[4];
@@ -133,6 +136,8 @@ struct run {
 	// The keys of lookups.
 	__u32 index;
 	__u32 socket;
+	__u32 hash; // of the sender
+	__u32 unused;
 	struct rule_key key;
 	struct flow_key flow;
 	struct prefix_key prefix;
@@ -184,6 +189,19 @@ struct {
 		__uint(value_size, sizeof(struct admission));
 	});
 } flows SEC(".maps");
+
+// The socket that had a flow's last datagram, under a ROAMING rule.
+struct trail {
+	__u32 flow;
+	__u32 socket;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1 << TRAIL_BITS);
+	__type(key, __u32);
+	__type(value, struct trail);
+} trails SEC(".maps");
 
 // The loader sizes the other maps.
 

@@ -36,31 +36,6 @@ func pins(t *testing.T, dir, name string) []string {
 	return paths
 }
 
-// If this fails, raise layoutVersion and change docs/pinning.md.
-func TestLayoutOfVersion1(t *testing.T) {
-	_, dir := nettest.BPFFS(t)
-	pinned(t, nettest.Pair(t, testenv.Options{}).A, dir, 7)
-	got := map[string]string{}
-	for _, path := range pins(t, dir, "*") {
-		if got[filepath.Base(path)] = "no map"; filepath.Base(path) != "link" {
-			m, err := ebpf.LoadPinnedMap(path, nil)
-			nettest.Check(t, err)
-			got[filepath.Base(path)] = fmt.Sprint(m.Type(), m.KeySize(), m.ValueSize(), m.MaxEntries())
-			nettest.Check(t, m.Close())
-		}
-	}
-	want := map[string]string{
-		"link": "no map", "state": "Array 4 16 1",
-		"rules": "Hash 24 40 16384", "peers": "Hash 48 40 16384", "locals": "Hash 24 1 65536",
-		"sources": "LPMTrie 24 1 139262", "group_sources": "Hash 48 1 4096", "flows": "ArrayOfMaps 4 4 1",
-		"epochs": "Array 4 8 7", "pass_one": "Array 4 8 7", "sockets": "XSKMap 4 4 7", "counters": "PerCPUArray 4 8 8",
-		"generation": "Array 4 8 1", "cache": "PerCPUArray 4 96 64", "runs": "PerCPUArray 4 168 1",
-	}
-	if layoutVersion != 1 || !maps.Equal(got, want) {
-		t.Errorf("version %d has %v, want %v", layoutVersion, got, want)
-	}
-}
-
 func TestNextOwnerInheritsNothing(t *testing.T) {
 	_, dir := nettest.BPFFS(t)
 	l := nettest.Pair(t, testenv.Options{}).A

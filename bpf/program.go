@@ -114,7 +114,7 @@ func (m *steerMaps) byName() map[string]**ebpf.Map {
 		steerMapRules: &m.Rules, steerMapPeers: &m.Peers, steerMapLocals: &m.Locals, steerMapSources: &m.Sources,
 		steerMapGroupSources: &m.GroupSources, steerMapFlows: &m.Flows, steerMapEpochs: &m.Epochs, steerMapValves: &m.Valves,
 		steerMapSockets: &m.Sockets, steerMapCounters: &m.Counters, steerMapCache: &m.Cache, steerMapGeneration: &m.Generation,
-		steerMapRuns: &m.Runs,
+		steerMapRuns: &m.Runs, steerMapTrails: &m.Trails,
 	}
 }
 
@@ -127,7 +127,7 @@ func (m *steerMaps) all() map[string]*ebpf.Map {
 }
 
 // loadDescriptors covers the maps, the program, and the loader's short-lived ones.
-const loadDescriptors = 24
+const loadDescriptors = 25
 
 // spareDescriptors returns EMFILE if loading would run out of descriptors.
 //

@@ -22,6 +22,7 @@ const (
 	flagShared
 	flagHasPeers
 	flagVacant
+	flagRoaming
 )
 
 // Rule steers the datagrams for one address or group, and port. Zones are ignored.
@@ -51,6 +52,9 @@ type Rule struct {
 	// Shared, with a Peer, lets the rule live beside the others for Local, one for
 	// each Peer. It comes before the rule that takes any peer.
 	Shared bool
+	// Roaming says that a flow may change its queue, as on a veth, where the sender chooses.
+	// [Program.Forward] then goes by a queue that follows from the sender's address and port.
+	Roaming bool
 }
 
 func (r Rule) check(sockets int, hasLocals bool) error {
@@ -83,7 +87,8 @@ func (r Rule) value() steerRule {
 		Base: uint32(r.Base), Queues: uint32(r.Queues), MaxFrame: uint32(min(r.MaxFrame, math.MaxInt32)),
 		Vlan: r.VLAN, Mac: r.MAC,
 		Flags: flag(flagConnected, r.Peer.IsValid()) | flag(flagWildcard, r.Local.Addr().IsUnspecified()) |
-			flag(flagGated, r.Gated) | flag(flagStamp, r.Stamp) | flag(flagSources, r.Sources) | flag(flagShared, r.Shared),
+			flag(flagGated, r.Gated) | flag(flagStamp, r.Stamp) | flag(flagSources, r.Sources) | flag(flagShared, r.Shared) |
+			flag(flagRoaming, r.Roaming),
 	}
 	if r.Peer.IsValid() {
 		v.PeerPort = r.Peer.Port()

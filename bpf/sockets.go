@@ -42,15 +42,15 @@ func (p *Program) Unregister(index int) error {
 	})
 }
 
-// Forward gives what is steered to index to the socket that is registered at another,
+// Forward gives what is steered to index to the socket of its queue at another base,
 // until the next Register at index. Like that, it ends the admissions of a Base.
-func (p *Program) Forward(index, to int) error {
+func (p *Program) Forward(index, base int) error {
 	return p.locked("forward AF_XDP socket", func() error {
 		v, err := p.valve(index)
 		if err != nil {
 			return err
 		}
-		v.Forward(to)
+		v.Forward(base)
 		return p.revoke(index)
 	})
 }

@@ -24,6 +24,7 @@
 #define FRAGMENT_OFFSET 0x1fff
 #define FRAGMENT_OFFSET_V6 0xfff8
 #define MAX_EXTENSIONS 4
+#define GOLDEN_RATIO 0x9e3779b1
 
 // reload makes the compiler read the run's variables again, rather than keep them on
 // the stack.
@@ -247,9 +248,9 @@ static __always_inline int find(struct run *run, struct rule *r)
 
 static __always_inline __u32 cache_index(const struct rule_key *to)
 {
-	const __u32 *addr = (const void *)to->addr, golden_ratio = 0x9e3779b1;
+	const __u32 *addr = (const void *)to->addr;
 
-	return (((addr[0] ^ addr[3]) * golden_ratio >> 26) + to->port + to->vlan) % CACHE_ENTRIES;
+	return (((addr[0] ^ addr[3]) * GOLDEN_RATIO >> 26) + to->port + to->vlan) % CACHE_ENTRIES;
 }
 
 // refresh makes c the entry of the datagram's destination. Where there is no rule,
@@ -359,25 +360,58 @@ static __always_inline void stamp(struct xdp_md *ctx)
 		*start = now;
 }
 
+// roamed reports whether the flow's last datagram came by another queue, and may be unread.
+static __always_inline int roamed(struct run *run)
+{
+	__u32 flow = (run->hash + run->to.port) * GOLDEN_RATIO;
+	struct trail *t = at(run, &trails, flow >> (32 - TRAIL_BITS));
+
+	if (!t || (t->flow == flow && t->socket == run->socket))
+		return 0;
+	__u32 known = t->flow == flow;
+	run->index = t->socket;
+	t->flow = flow;
+	t->socket = run->socket;
+	if (!known)
+		return 0;
+	const struct valve *last = bpf_map_lookup_elem(&valves, &run->index);
+	return last && (last->state & (CLOSED | STRAYED) || last->limit - last->taken != last->size);
+}
+
+// dealt returns the queue that decides which of a port's endpoints gets the datagram.
+// Where that is by the sender, package fastpath has the kernel compute the same.
+static __always_inline __u32 dealt(struct run *run, struct xdp_md *ctx, const struct rule *r)
+{
+	const __be32 *from = (const void *)run->from;
+
+	if (!(r->flags & ROAMING))
+		return ctx->rx_queue_index;
+	run->hash = (bpf_ntohl(run->to.ipv6 ? from[3] : from[0]) * GOLDEN_RATIO + run->from_port) * GOLDEN_RATIO;
+	return (run->hash >> 16) % r->queues;
+}
+
 // serve gives a datagram of a rule's endpoint to its ring, or to the kernel.
 static __always_inline int serve(struct run *run, struct xdp_md *ctx, struct cached *c)
 {
 	const struct rule *r = &c->rule;
-	struct valve *v = at(run, &valves, r->base + ctx->rx_queue_index);
+	struct valve *v = at(run, &valves, r->base + dealt(run, ctx, r));
 
 	if (!v)
 		return XDP_PASS;
-	if (v->forward) {
-		v = at(run, &valves, v->forward - 1);
+	run->socket = (v->forward ? v->forward - 1 : r->base) + ctx->rx_queue_index;
+	if (run->socket != run->index) {
+		v = bpf_map_lookup_elem(&valves, &run->socket);
 		if (!v)
 			return XDP_PASS;
 	}
-	run->socket = run->index;
 	if (!to_us(run, r) || !source_allowed(run, c) || (r->flags & GATED && !admitted(run, r, v)))
 		return pass(run, v, STRAYED);
-	if (run->obliged || run->len > r->max_frame) {
+	__u64 must_pass = run->obliged || run->len > r->max_frame ? OBLIGED : 0;
+	if (r->flags & ROAMING && v->size && roamed(run))
+		must_pass |= OBLIGED | ROAMED;
+	if (must_pass) {
 		v->shed = 0; // or only such datagrams would get through
-		return pass(run, v, CLOSED | OBLIGED);
+		return pass(run, v, CLOSED | must_pass);
 	}
 	if (v->pass_one) {
 		v->pass_one = 0;

@@ -72,9 +72,17 @@ type steerRun struct {
 	ByPeer     uint16
 	Index      uint32
 	Socket     uint32
+	Hash       uint32
+	Unused     uint32
 	Key        steerRuleKey
 	Flow       steerFlowKey
 	Prefix     steerPrefixKey
+}
+
+type steerTrail struct {
+	_      structs.HostLayout
+	Flow   uint32
+	Socket uint32
 }
 
 type steerValve struct {
@@ -109,6 +117,7 @@ const (
 	steerMapRuns         = "runs"
 	steerMapSockets      = "sockets"
 	steerMapSources      = "sources"
+	steerMapTrails       = "trails"
 	steerMapValves       = "valves"
 	steerProgXdpfab      = "xdpfab"
 )
@@ -174,6 +183,7 @@ type steerMapSpecs struct {
 	Runs         *ebpf.MapSpec `ebpf:"runs"`
 	Sockets      *ebpf.MapSpec `ebpf:"sockets"`
 	Sources      *ebpf.MapSpec `ebpf:"sources"`
+	Trails       *ebpf.MapSpec `ebpf:"trails"`
 	Valves       *ebpf.MapSpec `ebpf:"valves"`
 }
 
@@ -215,6 +225,7 @@ type steerMaps struct {
 	Runs         *ebpf.Map `ebpf:"runs"`
 	Sockets      *ebpf.Map `ebpf:"sockets"`
 	Sources      *ebpf.Map `ebpf:"sources"`
+	Trails       *ebpf.Map `ebpf:"trails"`
 	Valves       *ebpf.Map `ebpf:"valves"`
 }
 
@@ -232,6 +243,7 @@ func (m *steerMaps) Close() error {
 		m.Runs,
 		m.Sockets,
 		m.Sources,
+		m.Trails,
 		m.Valves,
 	)
 }

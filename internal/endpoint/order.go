@@ -71,6 +71,12 @@ func (o *order) count() (flags valve.State) {
 		o.note(s, v.State())
 		flags |= s.place.state
 	}
+	if flags&valve.Roamed != 0 { // any ring may have older datagrams, or get the next
+		for s, v := range o.rings {
+			v.Close()
+			o.note(s, v.State())
+		}
+	}
 	if o.heard > o.passed { // the socket has other traffic too
 		o.doubt()
 		o.heard = o.passed

@@ -102,7 +102,7 @@ func deal(key ruleKey, members []member) (bpf.Rule, error) {
 		if q < rule.Queues {
 			taker = members[q%len(members)]
 		}
-		if err := key.device.program.Forward(rule.Base+q, taker.lease.base()+q); err != nil {
+		if err := key.device.program.Forward(rule.Base+q, taker.lease.base()); err != nil {
 			return rule, err
 		}
 	}
@@ -128,10 +128,10 @@ func chooser(group []*SharedSocket, dealt [][]member) (program []unix.SockFilter
 	slices.SortFunc(dealt, func(a, b []member) int { return a[0].lease.TX.Interface - b[0].lease.TX.Interface })
 	for _, members := range dealt {
 		n, first := uint32(len(members)), members[0].lease
-		// A driver records the queue plus one. A veth leaves the number of the sender's.
-		block := []unix.SockFilter{{Code: load, K: queue}}
-		if !first.Veth() {
-			block = append(block, unix.SockFilter{Code: alu | unix.BPF_ADD, K: n - 1})
+		// A driver records the queue plus one.
+		block := []unix.SockFilter{{Code: load, K: queue}, {Code: alu | unix.BPF_ADD, K: n - 1}}
+		if first.Veth() {
+			block = queueBySender(slices.MinFunc(members, func(a, b member) int { return a.queues - b.queues }).queues)
 		}
 		block = append(block, unix.SockFilter{Code: alu | unix.BPF_MOD, K: n})
 		for i, m := range members {
@@ -147,4 +147,34 @@ func chooser(group []*SharedSocket, dealt [][]member) (program []unix.SockFilter
 		return nil
 	}
 	return append(program, unix.SockFilter{Code: give, K: byHash})
+}
+
+// queueBySender computes what dealt in steer.c does for a Roaming rule.
+func queueBySender(queues int) []unix.SockFilter {
+	const (
+		load, alu   = unix.BPF_LD | unix.BPF_ABS, unix.BPF_ALU
+		toX         = unix.BPF_MISC | unix.BPF_TAX
+		header      = 1<<32 - 0x100000 // SKF_NET_OFF
+		goldenRatio = 0x9e3779b1
+	)
+	v4 := []unix.SockFilter{
+		{Code: unix.BPF_LDX | unix.BPF_B | unix.BPF_MSH, K: header},
+		{Code: unix.BPF_LD | unix.BPF_IND | unix.BPF_H, K: header}, {Code: toX},
+		{Code: load | unix.BPF_W, K: header + 12},
+	}
+	v6 := []unix.SockFilter{
+		{Code: load | unix.BPF_H, K: header + 40}, {Code: toX},
+		{Code: load | unix.BPF_W, K: header + 20},
+		{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(v4))},
+	}
+	version := []unix.SockFilter{
+		{Code: load | unix.BPF_B, K: header},
+		{Code: unix.BPF_JMP | unix.BPF_JGE | unix.BPF_K, K: 6 << 4, Jf: uint8(len(v6))},
+	}
+	// The address is in A by now, and the port in X.
+	hash := []unix.SockFilter{
+		{Code: alu | unix.BPF_MUL, K: goldenRatio}, {Code: alu | unix.BPF_ADD | unix.BPF_X}, {Code: alu | unix.BPF_MUL, K: goldenRatio},
+		{Code: alu | unix.BPF_RSH, K: 16}, {Code: alu | unix.BPF_MOD, K: uint32(max(queues, 1))},
+	}
+	return slices.Concat(version, v6, v4, hash)
 }

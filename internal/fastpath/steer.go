@@ -78,7 +78,7 @@ func (l *Lease) steer(t Target) error {
 	s.gated4, s.gated6 = t.Gated4, t.Gated6
 	s.model = bpf.Rule{
 		Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
-		Stamp: t.Stamp,
+		Stamp: t.Stamp, Roaming: l.Veth() && t.Queues > 1,
 	}
 	var rules []bpf.Rule
 	for _, local := range t.Locals {

@@ -39,8 +39,10 @@ const (
 	Strayed
 	// Obliged says that it got a datagram that no ring can take, such as a fragmented one.
 	Obliged
+	// Roamed says that it got one whose flow has unread datagrams on another queue.
+	Roamed
 
-	flags = Closed | Strayed | Obliged
+	flags = Closed | Strayed | Obliged | Roamed
 )
 
 // Clear reports that the kernel has got nothing since the valve was opened.
@@ -123,5 +125,5 @@ func (v *Valve) Dropped() uint64 { return v.dropped.Load() }
 // PassOne gives the kernel the next datagram that the ring could take, and so closes the valve.
 func (v *Valve) PassOne() { v.passOne.Store(1) }
 
-// Forward has the socket and the valve at another index serve in place of these.
-func (v *Valve) Forward(index int) { v.forward.Store(uint32(index) + 1) }
+// Forward has the sockets at another base serve this queue.
+func (v *Valve) Forward(base int) { v.forward.Store(uint32(base) + 1) }
