@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"syscall"
+	"time"
 
 	"github.com/xdpfab/xdpfab/connect"
 )
@@ -55,8 +56,11 @@ func (q *Queue) chosen(path *connect.Path, size int) bool {
 // q.ring the path's. Its error says that the datagram cannot leave by any lane.
 func (q *Queue) choose(path *connect.Path, size int, o Options) (way, error) {
 	l := q.laneOf(path.Interface, path.Member)
-	if l == nil || size >= path.Fits {
+	if l == nil || path.Fits == 0 {
 		return bySocket, nil
+	}
+	if size >= path.Fits {
+		return l.around(), nil
 	}
 	if q.gate != nil && !q.gate.Admitted(path) {
 		q.gate.Attempt(path)
@@ -78,4 +82,20 @@ func (q *Queue) choose(path *connect.Path, size int, o Options) (way, error) {
 	q.ring = l
 	q.choice = choice{q.version, path.Interface, path.Member, q.gate != nil, path.Peer, path.From()}
 	return byRing, nil
+}
+
+// around is choose's answer for a datagram that is too long for l, amid others that take it.
+func (l *ringLane) around() way {
+	q := l.q
+	if l.tail != l.flushed {
+		q.Flush()
+	}
+	l.reclaim()
+	if l.due() || l.SeveralQueues && l.freed != l.settled {
+		l.watch()
+		return notYet
+	}
+	q.runs.behind = behind{onSocket: true, joinBy: time.Now().Add(joinPatience)}
+	q.Reconsider()
+	return bySocket
 }

@@ -2,8 +2,6 @@ package bpf
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"

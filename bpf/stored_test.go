@@ -168,7 +168,7 @@ func describeFolder(t *testing.T, sockets int) storedFolder {
 	return f
 }
 
-// If this fails, raise layoutVersion and store what it then prints.
+// If this fails, raise layoutVersion, store what it then prints, and change docs/pinning.md.
 func TestTodaysFolderIsAsStored(t *testing.T) {
 	today := describeFolder(t, 4)
 	text, err := json.Marshal(today)

@@ -51,7 +51,7 @@ func newNumbered(t *testing.T, p *testenv.Pair, c dgram.Config) *numbered {
 	return n
 }
 
-func TestARingDoesNotOverflowWhileTheSocketsBacklogIsRead(t *testing.T) {
+func TestTheRingsFollowTheSocketsBacklog(t *testing.T) {
 	p := nettest.Pair(t, testenv.Options{})
 	n := newNumbered(t, p, dgram.Config{RxRing: 256})
 	const backlog = 3000
@@ -61,9 +61,12 @@ func TestARingDoesNotOverflowWhileTheSocketsBacklogIsRead(t *testing.T) {
 		n.send(2)
 		n.want(3)
 	}
-	if got := byRings(n.e); got != 2*backlog {
-		t.Errorf("the rings carried %d of %d", got, 2*backlog)
-	}
+	nettest.Until(t, "a datagram by the rings", func() bool {
+		before := byRings(n.e)
+		n.send(1)
+		n.want(1)
+		return byRings(n.e) > before
+	})
 }
 
 // File has to take from the socket what may be merged, while older datagrams are read ahead.

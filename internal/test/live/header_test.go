@@ -50,7 +50,7 @@ func TestECNIsReceived(t *testing.T) {
 		tap := nettest.NewTap(t, p.B)
 		for ecn := range uint8(4) {
 			sent := packet{srcMAC: otherMAC, dstMAC: mac(t, p.A), src: f.Addr(p.B, port), dst: f.Addr(p.A, port), tos: 0xb8 | ecn, data: random(32)}
-			for _, frame := range append(sent.fragments(), sent.frame()) {
+			for _, frame := range append([][]byte{sent.frame()}, sent.fragments()...) {
 				tap.Inject(frame)
 			}
 			for _, m := range receive(t, e, 2) {

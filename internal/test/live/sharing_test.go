@@ -111,6 +111,7 @@ func TestEndpointThatNeverReadsStarvesNoOther(t *testing.T) {
 		var idle []*dgram.Endpoint
 		for range idlers {
 			e := dgramtest.Listen(t, p.A.Host, fast, netip.AddrPortFrom(p.A.IPv4, 0))
+			check(t, e.SetReadBuffer(64<<10))
 			idle = append(idle, e)
 			source, junk := nettest.DialUDP(t, p.B.Host, nettest.AddrPort(e.LocalAddr())), random(32)
 			for n := range flood {

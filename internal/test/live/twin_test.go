@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -55,31 +56,42 @@ func (w *twins) ordinary() packet {
 	return packet{srcMAC: otherMAC, dstMAC: ourMAC, src: w.f.Addr(w.kernel.B, 5000), dst: w.f.Addr(w.kernel.A, port), data: []byte("a payload of thirty-two bytes...")}
 }
 
-// deliver injects frames, and returns the datagrams that came of them. Two marks
-// follow the frames, one by the fast path and one by the companion, so that it
-// need not wait for what does not come.
+// deliver injects frames, and returns the datagrams that came of them. A mark follows
+// the frames, so that it need not wait for what does not come.
 func (w *twins) deliver(t *testing.T, side twin, frames [][]byte) (got []string) {
 	t.Helper()
 	mark := w.ordinary()
 	mark.data = random(32)
-	for _, frame := range slices.Concat(frames, mark.fragments(), [][]byte{mark.frame()}) {
+	for _, frame := range slices.Concat(frames, [][]byte{mark.frame()}) {
 		side.wire.Inject(frame)
 	}
-	for marks := 0; marks < 2; {
+	for marked := false; !marked; {
 		if data, from := nettest.Read(t, side.conn); bytes.Equal(data, mark.data) {
-			marks++
+			marked = true
 		} else {
 			// Package net cannot name the zones of another namespace.
 			got = append(got, fmt.Sprintf("%q from %v port %d", data, from.Addr().WithZone(""), from.Port()))
 		}
 	}
-	slices.Sort(got)
 	return got
+}
+
+// reopen has the next frame judged by the rings, though the kernel may have had the last.
+func (w *twins) reopen(t *testing.T) {
+	t.Helper()
+	for end := time.Now().Add(10 * time.Millisecond); time.Now().Before(end); {
+		before := w.e.Stats().KernelReceived
+		w.deliver(t, w.endpoint, nil)
+		if w.e.Stats().KernelReceived == before {
+			return
+		}
+	}
 }
 
 // differ returns what the kernel socket received, and how the endpoint differs.
 func (w *twins) differ(t *testing.T, frames ...[]byte) ([]string, error) {
 	t.Helper()
+	w.reopen(t)
 	want, got := w.deliver(t, w.kernel, frames), w.deliver(t, w.endpoint, frames)
 	if !slices.Equal(got, want) {
 		return want, fmt.Errorf("the endpoint received %v, a kernel socket %v, of the frames %x", got, want, frames)
@@ -124,9 +136,6 @@ func (w *twins) change(t *testing.T, n int, frame []byte, fn func(*testenv.Pair)
 // catchUp waits until the endpoint has acted on every change so far, which
 // agreeing does not show: the kernel may have judged in its place. It hears of
 // changes in order, and a new address is one that shows.
-//
-// It also empties the ring. While the program's sources are being replaced, the kernel
-// can get both marks of deliver, which then overtake a frame on the ring.
 func (w *twins) catchUp(t *testing.T) {
 	t.Helper()
 	w.spare = cmp.Or(w.spare, pick(w.f, "198.18.0.200", "2001:db8::200")).Next()
