@@ -19,6 +19,7 @@
 
 #include "maps.h"
 
+#define GROUP_BIT 0x01
 #define VLAN_ID 0x0fff
 #define MORE_FRAGMENTS 0x2000
 #define FRAGMENT_OFFSET 0x1fff
@@ -272,11 +273,11 @@ static __always_inline int from_peer(const struct run *run, const struct rule *r
 	return !(r->flags & CONNECTED) || (r->peer_port == run->from_port && same_addr(r->peer, run->from));
 }
 
-static __always_inline int to_us(const struct run *run, const struct rule *r)
+static __always_inline int same_mac(const struct run *run, const struct rule *r)
 {
 	const __u16 *mac = (const void *)r->mac;
 
-	return !(r->flags & NOT_LOCAL) && mac[0] == run->mac[0] && mac[1] == run->mac[1] && mac[2] == run->mac[2];
+	return mac[0] == run->mac[0] && mac[1] == run->mac[1] && mac[2] == run->mac[2];
 }
 
 static __always_inline int source_allowed(struct run *run, struct cached *c)
@@ -404,7 +405,12 @@ static __always_inline int serve(struct run *run, struct xdp_md *ctx, struct cac
 		if (!v)
 			return XDP_PASS;
 	}
-	if (!to_us(run, r) || !source_allowed(run, c) || (r->flags & GATED && !admitted(run, r, v)))
+	if (!same_mac(run, r)) {
+		if (!(*(__u8 *)run->mac & GROUP_BIT))
+			return pass(run, v, STRAYED);
+		run->obliged = 1;
+	}
+	if (r->flags & NOT_LOCAL || !source_allowed(run, c) || (r->flags & GATED && !admitted(run, r, v)))
 		return pass(run, v, STRAYED);
 	__u64 must_pass = run->obliged || run->len > r->max_frame ? OBLIGED : 0;
 	if (r->flags & ROAMING && v->size && roamed(run))

@@ -56,23 +56,24 @@ func (w *twins) ordinary() packet {
 	return packet{srcMAC: otherMAC, dstMAC: ourMAC, src: w.f.Addr(w.kernel.B, 5000), dst: w.f.Addr(w.kernel.A, port), data: []byte("a payload of thirty-two bytes...")}
 }
 
-// deliver injects frames, and returns the datagrams that came of them. A mark follows
-// the frames, so that it need not wait for what does not come.
+// deliver injects frames, and returns the datagrams that came of them. Two marks
+// follow the frames, of which the first has to take the companion, so that it need not wait for what does not come.
 func (w *twins) deliver(t *testing.T, side twin, frames [][]byte) (got []string) {
 	t.Helper()
 	mark := w.ordinary()
 	mark.data = random(32)
-	for _, frame := range slices.Concat(frames, [][]byte{mark.frame()}) {
+	for _, frame := range slices.Concat(frames, mark.fragments(), [][]byte{mark.frame()}) {
 		side.wire.Inject(frame)
 	}
-	for marked := false; !marked; {
+	for marks := 0; marks < 2; {
 		if data, from := nettest.Read(t, side.conn); bytes.Equal(data, mark.data) {
-			marked = true
+			marks++
 		} else {
 			// Package net cannot name the zones of another namespace.
 			got = append(got, fmt.Sprintf("%q from %v port %d", data, from.Addr().WithZone(""), from.Port()))
 		}
 	}
+	slices.Sort(got)
 	return got
 }
 
@@ -81,7 +82,8 @@ func (w *twins) reopen(t *testing.T) {
 	t.Helper()
 	for end := time.Now().Add(10 * time.Millisecond); time.Now().Before(end); {
 		before := w.e.Stats().KernelReceived
-		w.deliver(t, w.endpoint, nil)
+		w.endpoint.wire.Inject(w.ordinary().frame())
+		nettest.Read(t, w.e)
 		if w.e.Stats().KernelReceived == before {
 			return
 		}
