@@ -66,6 +66,7 @@ func runTests(config dgram.Config) {
 		{Name: "LinkDown", F: b.testLinkDown},
 		{Name: "Drops", F: testDrops},
 		{Name: "Batching", F: b.testBatching},
+		{Name: "Depth", F: b.testDepth},
 		{Name: "VLAN", F: b.testVLAN},
 		{Name: "Priority", F: testPriority},
 		{Name: "Jumbo", F: b.testJumbo},
