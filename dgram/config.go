@@ -76,10 +76,10 @@ type Config struct {
 	// Queues limits the fast path to the interface's first RX queues; the
 	// kernel socket gets what arrives on the others. 0 means all.
 	Queues int
-	// RxRing is how many frames may wait unread on each queue, a power of two
+	// RxRing is how many frames may wait unread in each ring, a power of two
 	// from 64 to 65536. 0 means 2048, and less with many queues, many Endpoints
 	// or little memory; on an interface that has endpoints, what the first of
-	// them got. It also sizes the kernel socket's receive buffer.
+	// them got. It also sizes the kernel socket's buffer, which takes the rest.
 	RxRing int
 	// TxRing is how many frames may be queued or in flight, a power of two from
 	// 64 to 65536. 0 means 256, or 2048 in zero-copy mode, and less with many
