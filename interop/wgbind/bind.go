@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"sync"
 
-	"golang.org/x/net/ipv4"
 	"golang.zx2c4.com/wireguard/conn"
 
 	"github.com/xdpfab/xdpfab/dgram"
@@ -155,20 +154,3 @@ func (b *Bind) Send(bufs [][]byte, to conn.Endpoint) error {
 	}
 	return err
 }
-
-func send(e *dgram.Endpoint, bufs [][]byte, src netip.Addr, dst netip.AddrPort) (int, error) {
-	oob := sendFrom(src)
-	addr := net.UDPAddrFromAddrPort(dst)
-	batch := batches.Get().(*[]ipv4.Message)
-	ms := (*batch)[:0]
-	for i := range bufs {
-		ms = append(ms, ipv4.Message{Buffers: bufs[i : i+1], OOB: oob, Addr: addr})
-	}
-	sent, err := e.WriteBatch(ms, 0)
-	clear(ms)
-	*batch = ms
-	batches.Put(batch)
-	return sent, err
-}
-
-var batches = sync.Pool{New: func() any { return new([]ipv4.Message) }}

@@ -1,10 +1,10 @@
 package wgbind
 
 import (
+	"bytes"
 	"errors"
 	"net"
 
-	"golang.org/x/net/ipv4"
 	"golang.zx2c4.com/wireguard/conn"
 
 	"github.com/xdpfab/xdpfab/dgram"
@@ -15,29 +15,44 @@ type receiver struct {
 	bind    *Bind
 	session *session
 	e       *dgram.Endpoint
-	ms      [conn.IdealBatchSize]ipv4.Message
-	oob     [conn.IdealBatchSize][oobSize]byte
-	local   destinations
+	surplus []dgram.Message // copies of what an earlier call had no room for
+
+	// The arguments of the call in progress, of which n are filled.
+	bufs  [][]byte
+	sizes []int
+	from  []conn.Endpoint
+	n     int
+	last  *peer // of the datagram before
 }
 
 func (r *receiver) receive(bufs [][]byte, sizes []int, from []conn.Endpoint) (int, error) {
-	ms := r.ms[:len(bufs)]
-	for i := range ms {
-		ms[i].Buffers, ms[i].OOB = bufs[i:i+1], r.oob[i][:]
+	r.bufs, r.sizes, r.from = bufs, sizes, from
+	r.n, r.last = 0, nil
+	for len(r.surplus) > 0 && r.n < len(bufs) {
+		r.take(r.surplus[0])
+		r.surplus = r.surplus[1:]
 	}
-	n, err := r.e.ReadBatch(ms, 0)
-	for errors.Is(err, net.ErrClosed) && r.follow() {
-		n, err = r.e.ReadBatch(ms, 0)
-	}
-	for i, m := range ms[:n] {
-		remote := m.Addr.(*net.UDPAddr).AddrPort()
-		local, err := r.local.parse(m.OOB[:m.NN], remote.Addr().Is4())
-		if err != nil {
+	for r.n == 0 {
+		_, err := r.e.Recv(r.take)
+		if err != nil && (!errors.Is(err, net.ErrClosed) || !r.follow()) {
 			return 0, err
 		}
-		sizes[i], from[i] = m.N, &peer{dst: remote, src: local}
 	}
-	return n, err
+	return r.n, nil
+}
+
+func (r *receiver) take(m dgram.Message) {
+	if r.n == len(r.bufs) {
+		m.Data = bytes.Clone(m.Data)
+		r.surplus = append(r.surplus, m)
+		return
+	}
+	if r.last == nil || r.last.dst != m.Peer || r.last.src != m.Local {
+		r.last = &peer{dst: m.Peer, src: m.Local}
+	}
+	r.sizes[r.n] = copy(r.bufs[r.n], m.Data)
+	r.from[r.n] = r.last
+	r.n++
 }
 
 // follow moves to the endpoint that SetMark opened, if there is one.
