@@ -76,6 +76,9 @@ func (l *ringLane) kickCopy() error {
 			return nil
 		}
 		if l.published == l.settled {
+			if l.BackPressure && !l.mayPublish() {
+				return nil
+			}
 			if l.singly > 0 {
 				l.singly--
 				l.publish(1)
@@ -202,7 +205,7 @@ func (l *ringLane) fail(cause error) (published bool) {
 
 // reset starts again at position 0. Nothing may be unsettled.
 func (l *ringLane) reset() error {
-	l.positions = positions{}
+	l.positions, l.lap = positions{}, lap{}
 	l.tx, l.stalledSince = nil, time.Time{}
 	l.q.Reconsider()
 	if err := l.Reset(); err != nil {

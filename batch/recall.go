@@ -21,10 +21,9 @@ func (l *ringLane) ahead() bool {
 
 // recall moves the run at the ring's tail to the socket, where its datagrams keep their
 // seqs. It does so only if the ring is ahead once it has flushed what came before them.
-func (l *ringLane) recall(path *connect.Path, ecn uint8) bool {
+func (l *ringLane) recall(path *connect.Path, size int, ecn uint8) bool {
 	q, first := l.q, l.tail-MinRun
-	length := int(l.desc(first).Len)
-	if MinRun*(length-path.HeaderLen()) > socketBytes {
+	if MinRun*size > socketBytes {
 		return false
 	}
 	l.flushed = first
@@ -36,7 +35,7 @@ func (l *ringLane) recall(path *connect.Path, ecn uint8) bool {
 	d := datagramOn(path, nil)
 	d.ECN = ecn
 	for i := first; i != l.tail; i++ {
-		d.Data = l.frame(i)[path.HeaderLen():length]
+		d.Data = l.frame(i)[path.HeaderLen():][:size]
 		s := l.at(i)
 		q.socket.add(&d, tag{s.seq, s.asked})
 		if s.asked {

@@ -72,6 +72,7 @@ type ringLane struct {
 	marked int // slots that are continued or asked; free ones are neither
 
 	refusal refusal
+	lap     lap
 
 	drops   int  // the kernel dropped that many of the published, and has not said which
 	touched bool // it may have taken some of them without saying so

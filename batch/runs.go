@@ -70,7 +70,7 @@ func (q *Queue) putRun(path *connect.Path, p []byte, o Options) uint64 {
 	}
 	if n := l.runLength(path.HeaderLen()); n < MinRun && more { // a flush came between, or they are for several peers
 		q.runs.length = n
-	} else if n == MinRun && q.gains(l, path, len(p)) && l.recall(path, o.ECN) {
+	} else if n == MinRun && q.gains(l, path, len(p)) && l.recall(path, len(p), o.ECN) {
 		q.noteRun(path, len(p))
 	}
 	if !more {
