@@ -170,7 +170,7 @@ func (q *Queue) PutRun(path *connect.Path, ps [][]byte, o Options, least int) (n
 	d.ECN = o.ECN
 	l := q.laneOf(path.Interface, path.Member)
 	if l == nil || size >= path.Fits {
-		return q.writeRun(&d, ps, o.More)
+		return q.writeRun(&d, ps, runLength(ps, MaxRun), o.More)
 	}
 	if q.runs.allowed && runLength(ps, least) == least && q.gains(l, path, size) && (q.gate == nil || q.gate.Admitted(path)) {
 		n = l.passBy(path, &d, ps, o.More)
@@ -189,12 +189,13 @@ func (l *ringLane) passBy(path *connect.Path, d *Datagram, ps [][]byte, more boo
 		return 0
 	}
 	// What follows the run goes back to the ring, and so cannot share its system call.
-	n := runLength(ps, MaxRun)
+	equal := runLength(ps, MaxRun)
+	n := equal
 	if n < len(ps) && len(ps[n]) > 0 && len(ps[n]) < size {
 		n++
 	}
 	more = more && n == len(ps)
-	n = q.writeRun(d, ps[:n], more)
+	n = q.writeRun(d, ps[:n], equal, more)
 	if n > 0 || more {
 		q.noteRun(path, size)
 		q.runs.filled = n == 0 // so that Put posts it, for others to join

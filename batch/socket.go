@@ -149,16 +149,16 @@ func (q *Queue) Write(d *Datagram, confirm bool) (uint64, error) {
 	return q.stats.Accepted, nil
 }
 
-// writeRun gives the socket the equal-sized datagrams that begin ps, each addressed
-// like d, without copying them first. It returns their number. That is 0 where post is
+// writeRun gives the socket up to equal datagrams that begin ps and have one size, each
+// addressed like d, without copying them first. It returns their number. That is 0 where post is
 // the way: if something is queued, or others could join them.
-func (q *Queue) writeRun(d *Datagram, ps [][]byte, more bool) int {
+func (q *Queue) writeRun(d *Datagram, ps [][]byte, equal int, more bool) int {
 	size := len(ps[0])
 	if size == 0 || q.Pending() {
 		return 0
 	}
 	fit := socketBytes / size
-	n := runLength(ps, min(MaxRun, fit))
+	n := min(equal, fit)
 	if n < min(socketBatch, fit, len(ps)) && len(ps[n]) > 0 && len(ps[n]) < size && n > 1 {
 		n++ // the last segment may be shorter
 	}

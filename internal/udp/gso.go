@@ -2,6 +2,7 @@ package udp
 
 import (
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -83,4 +84,10 @@ func (s *Socket) sent(n int) {
 // the device, or waiting for a next hop. It is for the user of Send.
 func (s *Socket) Holding() bool { return s.held() > 0 }
 
-func (s *Socket) held() (bytes int) { return int(s.usage()[unix.SK_MEMINFO_WMEM_ALLOC]) }
+func (s *Socket) held() int {
+	var bytes int32
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(s.fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&bytes))) // a closed socket holds nothing
+	return int(bytes)
+}
