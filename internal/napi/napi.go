@@ -3,10 +3,12 @@
 package napi
 
 import (
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,6 +42,28 @@ func ID(fd int) int {
 func Poll(fd int) (readable bool) {
 	_, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), 0, 0, unix.MSG_DONTWAIT|unix.MSG_PEEK, 0, 0)
 	return errno == 0
+}
+
+// HoldTime is how long one Hold polls.
+const HoldTime = 10 * time.Microsecond
+
+// Holder makes of a UDP socket that will receive nothing more one for Hold.
+func Holder(fd int) error {
+	// This keeps a blocking receive from sleeping. Without a peer it fails, and works all the same.
+	if err := unix.Shutdown(fd, unix.SHUT_RD); err != nil && !errors.Is(err, unix.ENOTCONN) {
+		return os.NewSyscallError("shutdown", err)
+	}
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUSY_POLL, int(HoldTime.Microseconds())); err != nil {
+		return os.NewSyscallError("setsockopt SO_BUSY_POLL", err)
+	}
+	return os.NewSyscallError("fcntl", unix.SetNonblock(fd, false))
+}
+
+// Hold polls for HoldTime, and owns the queue meanwhile. Between single polls a sender on
+// veth mostly takes the queue back, and does the work on its own core. Hold returns at once
+// if the queue is gone, or the socket has something after all.
+func Hold(fd int) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), 0, 0, unix.MSG_PEEK, 0, 0)
 }
 
 // Deferred reports whether the operator has deferred the interrupts of an interface.

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package rxring is the receiving half of the ring lane: it turns the frames of an
-// AF_XDP RX ring into messages, and with BusyPoll runs the driver's poll loop.
+// AF_XDP RX ring into messages, and amid a stream runs the driver's poll loop.
 package rxring
 
 import (
@@ -43,7 +43,7 @@ type Feed struct {
 	rx      *fastpath.Receiver
 	virtual bool        // checksums may arrive unfinished
 	ahead   int         // how many to read, even if fewer are asked for
-	driver  *driverPoll // nil without BusyPoll
+	driver  *driverPoll // nil where nothing polls
 
 	released, next, end uint32 // end is the producer index as last read
 	longBatches         uint32
@@ -60,9 +60,7 @@ func New(cfg Config, rx *fastpath.Receiver) *Feed {
 		// What is read ahead keeps its frames until the last is taken, so it is a small part of the ring.
 		ahead: min(endpoint.MaxLoan, int(rx.Ring.Size()/32)),
 	}
-	if cfg.Options.BusyPoll {
-		f.driver = newDriverPoll(f)
-	}
+	f.driver = newDriverPoll(f)
 	return f
 }
 
@@ -94,14 +92,21 @@ func (f *Feed) Read(limit int, _ []byte) []layer.Message {
 func (f *Feed) lookForRun(ms []layer.Message) {
 	const sampling = 8
 	f.longBatches++
-	if f.longBatches%sampling != 0 {
+	sampled := f.longBatches%sampling == 0
+	if !sampled && !f.Options.BusyPoll {
 		return
 	}
 	a, b := &ms[len(ms)-batch.MinRun], &ms[len(ms)-1]
 	d := f.ring.At(f.next - 1)
 	var m layer.Message
-	if a.Peer == b.Peer && len(a.Data) == len(b.Data) && !packet.Parse(&m, f.mem[d.Addr:][:d.Len], false) {
+	if a.Peer != b.Peer || len(a.Data) != len(b.Data) || packet.Parse(&m, f.mem[d.Addr:][:d.Len], false) {
+		return
+	}
+	if sampled {
 		f.InRuns.Add(uint64(sampling * len(ms)))
+	}
+	if f.driver != nil {
+		f.driver.sawRun()
 	}
 }
 
@@ -165,6 +170,9 @@ func (f *Feed) parse(ms []layer.Message) int {
 		}
 		if f.Options.Timestamps {
 			m.Stamp = packet.StampOf(boot + int64(binary.NativeEndian.Uint64(frame)))
+		}
+		if packet.Invites(frame, m) && f.driver != nil {
+			f.driver.invite()
 		}
 		if m.Local.Is6() {
 			m.Peer, m.Local = netip.AddrPortFrom(f.Socket.Zone(m.Peer.Addr(), f.Link.Index), m.Peer.Port()), f.Socket.Zone(m.Local, f.Link.Index)

@@ -5,79 +5,112 @@ package rxring
 import (
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
+
+// PassWait bounds the wait for a datagram that was left to the kernel. Tests raise it.
+var PassWait = time.Millisecond
 
 // learning keeps the endpoints of one port from taking each other's datagram.
 var learning sync.Mutex
 
 // learn leaves one datagram of a veth queue to the kernel, and returns the socket that
 // has learnt the queue's NAPI ID from it, or -1. That is a new socket, which stands in
-// front of the companion for the queue's local address meanwhile. Where the kernel
-// prefers the companion all the same, it serves one queue. The receiver gets the
-// datagram either way, and those that follow it.
+// front of the companion meanwhile. Where the kernel prefers the companion all the same,
+// BusyPoll has that serve one queue. The receiver gets every datagram, in its turn.
 func (p *driverPoll) learn(local netip.Addr) int {
-	f, companion := p.feed, p.feed.FD
-	if f.Socket.Stopped.Load() {
-		return -1 // what the kernel gets is for a successor
-	}
-	if !f.Core.Settled() {
-		return -1 // the new socket's datagrams would overtake the companion's
-	}
-	learning.Lock()
-	defer learning.Unlock()
-	front, fd := p.openFront(local)
-	unmarked := napi.ID(companion) == 0
-	if front == nil && !unmarked {
+	f := p.feed
+	// A stopped socket's datagrams are for a successor, and an unsettled one may have many.
+	if f.Socket.Stopped.Load() || !f.Core.Settled() || !learning.TryLock() {
 		return -1
 	}
-	byCompanion := func() bool { return unmarked && napi.ID(companion) != 0 }
-	if lease, queue := p.feed.rx.Lease(); lease.PassOne(queue) == nil {
-		for end := now() + PassWait; now() < end; {
-			if napi.Poll(fd) || byCompanion() {
-				break
-			}
+	defer learning.Unlock()
+	companionMay := p.asked && napi.ID(f.FD) == 0
+	byCompanion := func() bool { return companionMay && napi.ID(f.FD) != 0 }
+	front := openFront(f, local)
+	if front == nil && !companionMay {
+		return -1
+	}
+	if lease, queue := f.rx.Lease(); lease.PassOne(queue) == nil {
+		for end := now() + PassWait; !front.heard() && !byCompanion() && now() < end; {
+			continue
 		}
 	}
-	if front != nil {
-		deaf := front.Deafen() == nil
-		reader := front.NewReader(local)
-		reader.Sieve.Store(f.Socket.Sieve.Load())
-		f.Core.Salvage(reader)
-		if deaf && napi.ID(fd) != 0 {
-			p.own = front
-			return fd
-		}
-		front.Close()
+	if front.stepAside() {
+		p.front = front
+		return front.fd
 	}
-	if !byCompanion() || napi.Enable(companion, p.eager) != nil {
+	if !byCompanion() || napi.Enable(f.FD, p.eager) != nil {
 		return -1
 	}
 	f.Core.SocketReadable()
-	return companion
+	return f.FD
 }
 
-// openFront returns nil and -1 if it fails.
-func (p *driverPoll) openFront(local netip.Addr) (front *udp.Socket, fd int) {
+// front is a socket that has stood in front of the companion, for one local address.
+// The nil one has heard nothing.
+type front struct {
+	*udp.Socket
+	feed  *Feed
+	local netip.Addr
+	fd    int
+}
+
+// openFront returns nil if it fails.
+func openFront(f *Feed, local netip.Addr) *front {
 	if local.IsMulticast() {
-		return nil, -1 // both sockets would get a copy
+		return nil // both sockets would get a copy
 	}
-	err := p.feed.Host.Do(func() (err error) {
-		front, err = p.feed.Socket.OpenInFront(local.WithZone(""), p.feed.Link.Index)
+	s := &front{feed: f, local: local}
+	err := f.Host.Do(func() (err error) {
+		s.Socket, err = f.Socket.OpenInFront(local.WithZone(""), f.Link.Index)
 		return err
 	})
 	if err != nil {
-		return nil, -1
+		return nil
 	}
-	err = front.Control(func(own int) error { fd = own; return napi.Enable(fd, p.eager) })
-	if err == nil && p.feed.Socket.Sieve.Load() != nil {
-		err = front.Trace(true)
+	err = s.Control(func(fd int) error {
+		s.fd = fd
+		return napi.Enable(fd, false)
+	})
+	if err == nil && f.Socket.Sieve.Load() != nil {
+		err = s.Trace(true)
 	}
 	if err != nil {
-		front.Close()
-		return nil, -1
+		s.stepAside()
+		return nil
 	}
-	return front, fd
+	return s
+}
+
+func (s *front) heard() bool { return s != nil && napi.Poll(s.fd) }
+
+// stepAside gives the companion its traffic back. It closes s unless that can poll, and reports which.
+func (s *front) stepAside() bool {
+	if s == nil {
+		return false
+	}
+	s.salvage(s.feed.Socket.Socket, s.feed.Socket.Where().Local.Addr()) // what it got before s was bound
+	deaf := s.Deafen() == nil
+	s.salvage(s.Socket, s.local)
+	if deaf && napi.ID(s.fd) != 0 && napi.Holder(s.fd) == nil {
+		return true
+	}
+	s.Close()
+	return false
+}
+
+func (s *front) salvage(from *udp.Socket, bound netip.Addr) {
+	reader := from.NewReader(bound)
+	reader.Sieve.Store(s.feed.Socket.Sieve.Load())
+	s.feed.Core.Salvage(reader)
+}
+
+// close keeps a datagram that was on its way to s as that became deaf.
+func (s *front) close() {
+	s.salvage(s.Socket, s.local)
+	s.Close()
 }
