@@ -22,8 +22,9 @@ const (
 	mostInFlight = 96
 	// linkPatience is the longest spin for the link. After it, the queue's retries wait.
 	linkPatience = 200 * time.Microsecond
-	// loopExit is the time for the receiver's poll loop to notice an empty link, and end.
-	loopExit = time.Microsecond
+	// The poll loop ends some time after it has completed the last frame, the more the slower
+	// it is. So the pause after a lap is a share of the wait for that frame, within bounds.
+	pauseShare, shortestPause, longestPause = 8, time.Microsecond, 25 * time.Microsecond
 )
 
 // lap is a lane's state of this.
@@ -32,7 +33,7 @@ type lap struct {
 	began    time.Time
 	invite   bool // the next frame that has room for it gets the mark
 	promised int
-	stalled  bool // the last wait for the link was in vain
+	waiting  time.Time // since when it has waited for the link, or zero
 }
 
 // mayPublish precedes a window of frames. It reports false while the link has to catch up.
@@ -59,23 +60,22 @@ func (l *ringLane) mayPublish() bool {
 
 // awaitLink reports whether the link holds no more than that many of the ring's frames.
 func (l *ringLane) awaitLink(most uint32) bool {
-	caughtUp := func() bool {
-		l.reclaim()
-		return l.settled-l.freed <= most
-	}
-	if done := caughtUp(); done || l.lap.stalled {
-		l.lap.stalled = !done
-		return done
-	}
-	for start := time.Now(); !caughtUp(); {
-		if time.Since(start) > linkPatience {
-			l.lap.stalled = true
+	p := &l.lap
+	for l.reclaim(); l.settled-l.freed > most; l.reclaim() {
+		if p.waiting.IsZero() {
+			p.waiting = time.Now()
+		} else if time.Since(p.waiting) > linkPatience {
 			return false
 		}
 	}
-	for start := time.Now(); most == 0 && time.Since(start) < loopExit; {
-		continue
+	if most == 0 && !p.waiting.IsZero() {
+		now := time.Now()
+		pause := min(max(now.Sub(p.waiting)/pauseShare, shortestPause), longestPause)
+		for time.Since(now) < pause {
+			continue
+		}
 	}
+	p.waiting = time.Time{}
 	return true
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/layer"
 	"github.com/xdpfab/xdpfab/internal/napi"
 	"github.com/xdpfab/xdpfab/internal/packet"
+	"github.com/xdpfab/xdpfab/internal/valve"
 )
 
 const (
@@ -102,12 +103,15 @@ func (p *driverPoll) sawRun() {
 func (p *driverPoll) end() { p.left, p.invited = 0, 0 }
 
 func (p *driverPoll) poll() {
-	if p.front == nil {
+	switch {
+	case p.veth && p.feed.rx.Valve.State()&valve.Closed != 0:
+		p.left -= singlePoll // the reader has enough to do, as the socket gets the stream
+	case p.front == nil:
 		p.left -= singlePoll
 		if napi.Poll(p.fd) && p.fd == p.feed.FD {
 			p.feed.Core.SocketReadable() // it polls only while it is empty
 		}
-	} else {
+	default:
 		p.left -= napi.HoldTime
 		start := now()
 		if napi.Hold(p.fd); now()-start < napi.HoldTime/2 {
