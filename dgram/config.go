@@ -44,7 +44,8 @@ type Config struct {
 	Inspect bool
 
 	// BusyPoll makes a receiver that waits amid a stream run the driver's poll loop
-	// itself, which takes that work off the other cores.
+	// itself, which takes that work off the other cores. Without it, that happens only
+	// on veth, for a fast stream from this library.
 	BusyPoll bool
 	// Coalesce lets Write and its kin queue, as with More, while further datagrams are
 	// ready to be read. A server's replies then leave in batches, and a lone one at once.
@@ -54,7 +55,8 @@ type Config struct {
 	// means until flushed.
 	MaxDelay time.Duration
 	// Spin is the busy wait before a receiver sleeps. 0 means up to 50 µs while
-	// that pays and the endpoint is busy or has rings; negative means never.
+	// that pays and the endpoint is busy or has rings; negative means never, and no
+	// polling without BusyPoll.
 	Spin time.Duration
 	// Linger is the longest wait in Close. 0 means 1 s, negative means none.
 	Linger time.Duration

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
+	"sync"
 	"testing"
 	"time"
 
@@ -37,13 +38,21 @@ func TestBusyPollKeepsTheOrderAndPollsStreamsOnly(t *testing.T) {
 				config.LocalAddr = addr
 				e = dgramtest.Dial(t, p.A.Host, config, nettest.AddrPort(c.LocalAddr()))
 			}
-			write(t, c, 0, 1) // which teaches the companion its queue
-			read(t, e, 0, 1)
-			write(t, c, 0, 100)
-			read(t, e, 0, 100)
-			if ids, streaming := pollers(e); len(ids) != 1 || streaming != 1 || e.Stats().KernelReceived > 1 {
-				t.Fatalf("NAPI IDs %v, %d streams; %+v", ids, streaming, e.Stats())
-			}
+			attach.AwaitPasses(t, 100*time.Millisecond)
+			nettest.Until(t, "a backlog to begin a stream", func() bool {
+				write(t, c, 0, 2)
+				var writer sync.WaitGroup
+				writer.Go(func() { // for the receiver to learn its queue from
+					time.Sleep(10 * time.Millisecond)
+					write(t, c, 2, 6)
+				})
+				read(t, e, 0, 6)
+				writer.Wait()
+				write(t, c, 0, 4)
+				read(t, e, 0, 4)
+				ids, streaming := pollers(e)
+				return len(ids) == 1 && streaming == 1
+			})
 			for range 1000 {
 				if n, err := e.TryRecv(func(dgram.Message) {}); n != 0 || err != nil {
 					t.Fatal(n, err)

@@ -21,9 +21,9 @@ const (
 	singlePoll = 250 * time.Nanosecond
 	// afterRun is how long nothing polls after a kernel's GSO send. Those overrun a veth
 	// whose poll loop is on another core.
-	afterRun = 100 * time.Millisecond
+	afterRun = 2 * time.Millisecond
 	// The pause between tries to find a socket that knows the queue doubles.
-	firstPause, longestPause = 10 * time.Millisecond, 10 * time.Second
+	firstPause, longestPause = 10 * time.Millisecond, time.Second
 )
 
 // driverPoll has a ring's reader run the driver's poll loop during a stream. With BusyPoll
