@@ -137,7 +137,7 @@ func describeEndpoint(asked dgram.Path, info dgram.Info, detoured, total uint64)
 		return "kernel path, " + mostlyRings, nil
 	case info.Path != dgram.PathXDP:
 		return "kernel path", nil
-	case detoured > total/2 && strict:
+	case detoured > total/10 && strict: // a few do as polling begins, and when the reader is late
 		return "", fmt.Errorf("%d datagrams took the kernel path, so there is no figure for AF_XDP: check the route and its MTU", detoured)
 	case detoured > total/2:
 		return mode + ", " + mostlySocket, nil

@@ -21,7 +21,8 @@ func TestModeSaysWhatCarriedTheTraffic(t *testing.T) {
 		"auto, off the rings late": {asked: dgram.PathAuto, has: dgram.PathKernel, detoured: 10, onRings: true},
 		"kernel":                   {asked: dgram.PathKernel, has: dgram.PathKernel, detoured: 100},
 		"xdp":                      {asked: dgram.PathXDP, has: dgram.PathXDP, onRings: true},
-		"xdp, one detour":          {asked: dgram.PathXDP, has: dgram.PathXDP, detoured: 1, fails: true},
+		"xdp, one detour":          {asked: dgram.PathXDP, has: dgram.PathXDP, detoured: 1, onRings: true},
+		"xdp, many detours":        {asked: dgram.PathXDP, has: dgram.PathXDP, detoured: 11, fails: true},
 		"xdp, off the rings":       {asked: dgram.PathXDP, has: dgram.PathKernel, fails: true},
 	} {
 		mode, err := describeEndpoint(c.asked, dgram.Info{Path: c.has}, c.detoured, 100)
