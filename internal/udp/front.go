@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"errors"
 	"math"
 	"net/netip"
 	"os"
@@ -12,6 +13,10 @@ import (
 // of s, what arrives for s at local, by the interface with this index. It gives every
 // control message that the rings do.
 func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err error) {
+	reusePort := s.ReusesPort()
+	if reusePort && s.v6 && !s.wildcard { // the kernel puts a later IPv6 socket of such a port behind
+		return nil, errors.ErrUnsupported
+	}
 	if err := mayDeafen(); err != nil {
 		return nil, err
 	}
@@ -32,7 +37,7 @@ func (s *Socket) OpenInFront(local netip.Addr, link int) (front *Socket, err err
 		front, err = Open(Options{
 			Local: netip.AddrPortFrom(local, bound.Port()), DualStack: mapped, Scope: link, Device: link,
 			RecvBuffer: s.option(unix.SOL_SOCKET, unix.SO_RCVBUF) / 2, // the kernel doubles it
-			inFront:    true, Shared: true, ReusePort: s.option(unix.SOL_SOCKET, unix.SO_REUSEPORT) != 0,
+			inFront:    true, Shared: true, ReusePort: reusePort,
 		}, s.user)
 		return err
 	})
