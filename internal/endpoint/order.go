@@ -18,8 +18,8 @@ const (
 
 // order makes one queue of the rings and the socket, by two rules.
 //
-//  1. A batch from the socket waits for what the rings had been given by then, if their
-//     programs have passed anything.
+//  1. A batch from the socket waits for what the rings had been given by then. Their
+//     valves cannot tell when that is needless, as a detach from outside closes none.
 //  2. A ring's valve stays closed until all that was passed has come out of the socket,
 //     so none of the ring's frames is newer than what the socket has of its flow.
 //
@@ -98,7 +98,7 @@ func (o *order) markLocked() {
 		o.unsettled.Store(true)
 	}
 	for s, v := range o.rings {
-		s.place.marked = !s.place.state.Clear()
+		s.place.marked = true
 		s.place.mark = v.Taken()
 	}
 }
@@ -137,7 +137,7 @@ func (s *Source) hasUpTo(taken uint32) bool {
 	if s.place.state&valve.Closed != 0 && v.Unread(taken) < 0 && v.Taken() == taken {
 		v.Credit(v.Unread(taken))
 	}
-	return false
+	return s.retiring.Load() // its frames are on their way to its leftovers
 }
 
 // mayOpen reports that all that is older than the socket's datagrams has been read. It needs mu.
