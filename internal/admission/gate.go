@@ -38,9 +38,10 @@ type Config struct {
 	// AdmitInbound has the steering program redirect f for some time. 0 ends that.
 	AdmitInbound func(f Flow, lasts time.Duration)
 	// Sending is the lock that callers hold for Admitted. Closed runs under it
-	// whenever Admitted has to be asked again.
+	// whenever Admitted has to be asked again, and Moving when a flow's sends are to leave the socket.
 	Sending sync.Locker
 	Closed  func()
+	Moving  func()
 	// Changed tells that Refusal or Opened has changed.
 	Changed func()
 }

@@ -53,7 +53,7 @@ func newRig() *rig {
 		},
 		Prolong:      func(_, _ netip.AddrPort, _ ruleset.Entry, _ time.Duration) { r.with(func() { r.prolonged++ }) },
 		AdmitInbound: func(_ Flow, lasts time.Duration) { r.with(func() { r.inbound = time.Now().Add(lasts) }) },
-		Sending:      r, Closed: func() {}, Changed: func() {},
+		Sending:      r, Closed: func() {}, Moving: func() {}, Changed: func() {},
 	})
 	return r
 }

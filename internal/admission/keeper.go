@@ -143,6 +143,7 @@ func (k *keeper) setOpen(a *admission, open [2]bool) {
 		k.cfg.Sending.Lock()
 		if open[outward] {
 			k.outbound[a.flow] = a
+			k.cfg.Moving()
 		} else {
 			delete(k.outbound, a.flow)
 			k.cfg.Closed()

@@ -90,7 +90,7 @@ func (s *supervisor) newAdmissions(g *gate) *admission.Gate {
 	s.core.Rearrange(func(q *batch.Queue) { queue = q })
 	return admission.New(admission.Config{
 		Describe: g.describe, Walk: g.walk, Prolong: g.watcher.Prolong,
-		Changed: s.changed.Notify, Sending: queue, Closed: queue.Reconsider,
+		Changed: s.changed.Notify, Sending: queue, Closed: queue.Reconsider, Moving: queue.ChangeLanes,
 		AdmitInbound: func(f admission.Flow, lasts time.Duration) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
