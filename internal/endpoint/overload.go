@@ -23,15 +23,23 @@ type overload struct {
 	drops    uint64
 	lossy    bool // the socket lost datagrams before the last look
 	shedding atomic.Bool
+	watched  atomic.Bool // the goroutine of shed runs
 }
 
-func (l *overload) reset() { l.lossy = false }
+// reset needs mu.
+func (l *overload) reset(o *order) {
+	l.lossy = false
+	if l.shedding.Swap(false) {
+		o.setShedding(false)
+	}
+}
 
 // look runs at each try to reopen, and reports whether the socket has lost datagrams since the last.
 func (l *overload) look(o *order) bool {
 	at, heard, drops := now(), o.in.companion.Received(), o.in.out.socket.Dropped()
 	lossy := drops != l.drops
-	if lossy && l.lossy && at-l.at < time.Duration(heard-l.heard)*fastReader && !l.shedding.Swap(true) {
+	if lossy && l.lossy && at-l.at < time.Duration(heard-l.heard)*fastReader && !l.watched.Swap(true) {
+		l.shedding.Store(true)
 		o.setShedding(true)
 		go l.shed(o)
 	}
@@ -42,7 +50,7 @@ func (l *overload) look(o *order) bool {
 
 // shed ends the shedding.
 func (l *overload) shed(o *order) {
-	defer l.shedding.Store(false)
+	defer l.watched.Store(false)
 	socket := o.in.out.socket
 	time.Sleep(shedLook)
 	drops, shed := socket.Dropped(), o.shedCount()
@@ -59,7 +67,7 @@ func (l *overload) shed(o *order) {
 		futile = socket.Dropped() != drops
 	}
 	o.mu.Lock()
-	o.setShedding(false)
+	l.reset(o)
 	o.mu.Unlock()
 	for ; futile && looks < mostLooks && !o.in.isShut.Load(); looks++ {
 		time.Sleep(shedLook)

@@ -33,7 +33,7 @@ func (o *order) reopen() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t, at := &o.tries, now()
-	if at < t.due {
+	if at < t.due && !t.overload.shedding.Load() { // or no datagram would wake the reader for the next try
 		return
 	}
 	o.unsettled.Store(false) // first, as AddRing may set it
@@ -47,7 +47,7 @@ func (o *order) reopen() {
 	t.due = at + max(t.pause, firstPause)
 	t.lossy = t.lossy || flags&(valve.Strayed|valve.Obliged) != 0
 	if o.wasObliged() { // a flow that keeps needing the kernel would close the valve again at once
-		t.overload.reset()
+		t.overload.reset(o)
 		return
 	}
 	t.lossy = t.overload.look(o) || t.lossy

@@ -240,6 +240,33 @@ func TestTheRingIsNeverFoundFull(t *testing.T) {
 	}
 }
 
+func TestWhatAnOverloadLeavesIsInOrder(t *testing.T) {
+	lines(t, testenv.Options{}, dgram.Config{RxRing: 64}, func(l *line) {
+		check(l.t, l.reader.SetReadBuffer(64<<10))
+		buf, last := make([]byte, 4), l.read.Load()
+		next := func() bool {
+			check(l.t, l.reader.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+			if _, _, err := l.reader.ReadFromUDPAddrPort(buf); err != nil {
+				return false
+			}
+			if n := binary.BigEndian.Uint32(buf); n <= last {
+				l.t.Fatalf("datagram %d follows %d; %+v", n, last, l.stats())
+			}
+			last = binary.BigEndian.Uint32(buf)
+			return true
+		}
+		for range 30 {
+			l.send(200, small)
+			for i := 0; i < 100 && next(); i++ { //nolint:revive // next reads
+			}
+		}
+		for next() { //nolint:revive // as above
+		}
+		l.read.Store(l.sent.Load())
+		l.endsOnTheRings()
+	})
+}
+
 // The socket's runs and fragments take the queue of their hash, and the ring its own.
 func TestOrderOnFourQueues(t *testing.T) {
 	lines(t, testenv.Options{Queues: 4}, dgram.Config{Path: dgram.PathXDP}, func(l *line) {
