@@ -53,7 +53,8 @@ func detach(l link.Link) error {
 	return errors.Join(l.Detach(), l.Close())
 }
 
-// Passed counts the frames that the program has left to the kernel.
+// Passed counts the frames that the program has left to the kernel, but not those that
+// only found a valve closed.
 func (p *Program) Passed() (n uint64, err error) {
 	err = p.under(&p.mu, "read the XDP program's counter", func() (err error) {
 		n, err = readCounter(p.objs.Counters, 0)

@@ -20,7 +20,7 @@ type Status struct {
 	ID         uint32         // the kernel's program ID; counters restart when it changes
 	Rules      []Rule         // ordered by Base, Local and VLAN
 	Redirected map[int]uint64 // frames by Base, since it last had no rule
-	Passed     uint64         // frames left to the kernel
+	Passed     uint64         // as [Program.Passed] counts them
 }
 
 // Inspect reads the program that any process has attached to an interface of

@@ -11,9 +11,9 @@
 #define STAMP 0x08
 #define SOURCES 0x10
 #define SHARED 0x20
-#define HAS_PEERS 0x40 // the rules in peers come before it
-#define VACANT 0x80 // it is no rule, and exists for HAS_PEERS alone
-#define ROAMING 0x100 // a flow may change its queue
+#define ROAMING 0x40 // a flow may change its queue
+#define HAS_PEERS 0x80 // the rules in peers come before it
+#define VACANT 0x100 // it is no rule, and exists for HAS_PEERS alone
 #define NOT_LOCAL 0x200 // only in the cache: a wildcard, for an address that it does not stand for
 
 // The values of locals.
@@ -241,7 +241,7 @@ struct {
 	__type(value, struct valve);
 } valves SEC(".maps");
 
-// Entry 0 counts what was passed, entry 1 + base what went to that endpoint.
+// Entry 0 counts what was passed, but not for want of an open ring; entry 1 + base what went to that endpoint.
 struct {
 	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
 	__type(key, __u32);

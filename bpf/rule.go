@@ -20,9 +20,9 @@ const (
 	flagStamp
 	flagSources
 	flagShared
+	flagRoaming
 	flagHasPeers
 	flagVacant
-	flagRoaming
 )
 
 // Rule steers the datagrams for one address or group, and port. Zones are ignored.

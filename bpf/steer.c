@@ -19,6 +19,8 @@
 
 #include "maps.h"
 
+#define DIVERTED -1 // a verdict: XDP_PASS, which is not counted
+
 #define GROUP_BIT 0x01
 #define VLAN_ID 0x0fff
 #define MORE_FRAGMENTS 0x2000
@@ -339,10 +341,12 @@ static __always_inline int pass(const struct run *run, struct valve *v, __u64 fl
 // divert is for a datagram that the ring could take, if it were open and had room.
 static __always_inline int divert(const struct run *run, struct valve *v)
 {
-	if (!v->shed)
-		return pass(run, v, CLOSED);
-	v->dropped++;
-	return XDP_DROP;
+	if (v->shed) {
+		v->dropped++;
+		return XDP_DROP;
+	}
+	pass(run, v, CLOSED);
+	return DIVERTED;
 }
 
 static __always_inline int affords(struct valve *v, __u32 cost)
@@ -469,14 +473,14 @@ int xdpfab(struct xdp_md *ctx)
 	run->busy = 1;
 	reload();
 	int verdict = steer(run, ctx);
-	if (verdict != XDP_DROP) {
+	if (verdict == XDP_PASS || verdict == XDP_REDIRECT) {
 		__u64 *n = at(run, &counters, verdict == XDP_REDIRECT ? run->index : 0);
 		if (n)
 			++*n;
 	}
 	reload();
 	run->busy = 0;
-	return verdict;
+	return verdict == DIVERTED ? XDP_PASS : verdict;
 }
 
 char _license[] SEC("license") = "Dual MIT/GPL";

@@ -20,6 +20,7 @@ const (
 type tries struct {
 	due, pause time.Duration
 	lossy      bool // the kernel may have dropped some of what was passed
+	obliged    bool // the last try met that flag
 	overload   overload
 }
 
@@ -29,11 +30,13 @@ type tries struct {
 // It empties the socket into the spill, opens, and goes on spilling for as long as an
 // older datagram may come. The rings wait for those. All that happens within one receive,
 // as the socket cannot tell those datagrams from what a later closing passes.
-func (o *order) reopen() {
+func (o *order) reopen(sleeper bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t, at := &o.tries, now()
-	if at < t.due && !t.overload.shedding.Load() { // or no datagram would wake the reader for the next try
+	// Nothing may wake the reader for a later try.
+	urgent := t.overload.shedding.Load() || sleeper && !t.obliged
+	if at < t.due && !urgent {
 		return
 	}
 	o.unsettled.Store(false) // first, as AddRing may set it
@@ -46,7 +49,8 @@ func (o *order) reopen() {
 	}
 	t.due = at + max(t.pause, firstPause)
 	t.lossy = t.lossy || flags&(valve.Strayed|valve.Obliged) != 0
-	if o.wasObliged() { // a flow that keeps needing the kernel would close the valve again at once
+	t.obliged = o.wasObliged()
+	if t.obliged { // a flow that keeps needing the kernel would close the valve again at once
 		t.overload.reset(o)
 		return
 	}

@@ -22,7 +22,7 @@ func (r *receiver) pollSocket(want request, sleeper bool) *Source {
 		}
 		// A read straight into the caller's memory could not wait for its turn.
 		ordered := len(*r.polled.Load()) > 0
-		some := c.to != len(c.batch) || r.readSocket(want, ordered)
+		some := c.to != len(c.batch) || r.readSocket(want, ordered, sleeper)
 		r.setSocketBusy(some)
 		if !some {
 			c.unclaim(was, false)
@@ -54,7 +54,7 @@ func (r *receiver) setSocketBusy(busy bool) {
 
 // readSocket gives the socket's Source its next batch, if there is one. ordered says that
 // there are other sources.
-func (r *receiver) readSocket(want request, ordered bool) bool {
+func (r *receiver) readSocket(want request, ordered, sleeper bool) bool {
 	if r.paused.Load() {
 		return false
 	}
@@ -62,7 +62,7 @@ func (r *receiver) readSocket(want request, ordered bool) bool {
 		return r.readOldest(want)
 	}
 	if r.order.unsettled.Load() && !r.spill.some.Load() {
-		r.order.reopen()
+		r.order.reopen(sleeper)
 	}
 	if !r.readOldest(request{limit: want.limit}) {
 		return false
