@@ -26,7 +26,7 @@ type command struct{}
 
 func (command) Run() int {
 	var o options
-	flag.IntVar(&o.rounds, "rounds", 9, "times to run everything in turn")
+	flag.IntVar(&o.rounds, "rounds", 11, "times to run everything in turn")
 	flag.DurationVar(&o.warmUp, "warm-up", 500*time.Millisecond, "time before each run is measured")
 	flag.DurationVar(&o.duration, "duration", 700*time.Millisecond, "time for which each run is measured")
 	flag.StringVar(&o.only, "programs", "", "`regexp` for the titles of the programs to run (default all)")

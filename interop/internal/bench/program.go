@@ -18,26 +18,23 @@ const (
 type kind string
 
 const (
-	socket    kind = "socket"
-	zero      kind = "zero Config"
-	coalesced kind = "Coalesce"
-	adapted   kind = "dnsconn"
+	socket  kind = "socket"
+	zero    kind = "zero Config"
+	adapted kind = "dnsconn"
 )
-
-func (k kind) config() dgram.Config { return dgram.Config{Coalesce: k == coalesced} }
 
 func (k kind) listen(addr string) (net.PacketConn, error) {
 	if k == socket {
 		return net.ListenPacket("udp", addr)
 	}
-	return k.config().Listen(context.Background(), "udp", addr)
+	return dgram.Listen("udp", addr)
 }
 
 func (k kind) dial(addr string) (net.Conn, error) {
 	if k == socket {
 		return net.Dial("udp", addr)
 	}
-	return k.config().Dial(context.Background(), "udp", addr)
+	return dgram.Dial("udp", addr)
 }
 
 // program is a server and the peer that loads it. Whichever of the two gets the
@@ -61,7 +58,7 @@ var programs = []program{
 	{title: "statsd collector", kinds: []kind{socket, zero}, target: gains, listen: listenStatsd, load: sendMetrics},
 	{title: "HTTP/3, small requests", kinds: []kind{socket, zero}, target: noWorse, listen: listenHTTP3, load: requestPages},
 	{title: "HTTP/3, a download", kinds: []kind{socket, zero}, target: noWorse, listen: listenHTTP3, load: download},
-	{title: "pion/turn relay", kinds: []kind{socket, zero, coalesced}, target: noWorse, listen: listenTURN, load: callThroughTURN},
+	{title: "pion/turn relay", kinds: []kind{socket, zero}, target: noWorse, listen: listenTURN, load: callThroughTURN},
 	{title: "wireguard-go", kinds: []kind{socket, zero}, target: noWorse, listen: listenWireGuard, load: fillTunnel},
 	{title: "Proxy, a socket for each client", kinds: []kind{socket, zero}, target: noWorse, listen: listenProxy, load: visitProxy},
 }

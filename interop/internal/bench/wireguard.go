@@ -16,6 +16,7 @@ import (
 	"golang.zx2c4.com/wireguard/tun"
 	"golang.zx2c4.com/wireguard/tun/tuntest"
 
+	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/interop/wgbind"
 )
 
@@ -77,7 +78,7 @@ func tunnelEnd(bind conn.Bind, own, other byte, more string, count *atomic.Uint6
 func listenWireGuard(k kind, count *atomic.Uint64) (func() error, error) {
 	bind := conn.NewDefaultBind()
 	if k != socket {
-		bind = wgbind.New(k.config(), netip.Addr{})
+		bind = wgbind.New(dgram.Config{}, netip.Addr{})
 	}
 	_, err := tunnelEnd(bind, 1, 2, "", count)
 	return func() error { select {} }, err
