@@ -16,14 +16,11 @@ const (
 	mostAhead = 100 * time.Millisecond
 )
 
-// origin turns the monotonic clock into one word.
-var origin = time.Now()
-
 // meter tells a busy socket from a quiet one. Each datagram pays for 1/busyRate of a
 // second, and the socket is busy once its traffic has paid for busyFor without a gap.
 // A sender and a receiver may lose each other's entries, which only delays that.
 type meter struct {
-	since, paidUntil atomic.Int64 // each a time.Duration from origin
+	since, paidUntil atomic.Int64 // each a monotonic.Now
 }
 
 func (m *meter) add(datagrams int, now time.Duration) (busy bool) {

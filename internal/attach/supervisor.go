@@ -16,6 +16,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/layer"
+	"github.com/xdpfab/xdpfab/internal/monotonic"
 	"github.com/xdpfab/xdpfab/internal/notify"
 )
 
@@ -86,7 +87,7 @@ func (s *supervisor) Traffic(datagrams int) {
 		return
 	}
 	// A raw socket gets no rings, and its program may be inside a call that holds the descriptor.
-	if s.meter.add(datagrams, time.Since(origin)) && !s.socket.Raw() {
+	if s.meter.add(datagrams, monotonic.Now()) && !s.socket.Raw() {
 		if sh, isNew := s.beginShift(); isNew {
 			go s.runEarned(sh)
 		}

@@ -1,29 +1,29 @@
 package endpoint
 
-import "time"
+import (
+	"time"
+
+	"github.com/xdpfab/xdpfab/internal/monotonic"
+	"github.com/xdpfab/xdpfab/internal/nap"
+)
 
 // Nothing signals that a TX ring has room again, as its socket must not be polled. So a
 // blocked sender tries without pause for a while, and then takes naps. On a slow link
-// those grow, and it naps from the start. A full socket can be polled.
+// it naps from the start. A full socket can be polled.
 const (
-	eagerWait               = 200 * time.Microsecond
-	shortestNap, longestNap = 500 * time.Microsecond, 4 * time.Millisecond
-	// fastLink is how many datagrams leave from one nap to the next on such a link.
-	fastLink = 32
+	eagerWait = 200 * time.Microsecond
 	// linePatience bounds a wait behind the napper, whose lane may be another.
 	linePatience = 100 * time.Millisecond
 )
 
-// origin turns the monotonic clock into one word.
-var origin = time.Now()
-
-func now() time.Duration { return time.Since(origin) }
+func now() time.Duration { return monotonic.Now() }
 
 // pace is what an endpoint's blocked senders share. The queue's lock guards it.
 type pace struct {
-	nap  time.Duration // 0 on a fast link
-	left uint64        // Stats.Transmitted at the last nap
-	line chan struct{} // holds the token of the one that naps; the others wait for it
+	nap.Pace
+	left    uint64        // Stats.Transmitted at the last nap
+	shallow bool          // the socket has run empty during a nap
+	line    chan struct{} // holds the token of the one that naps; the others wait for it
 }
 
 // backOff paces one caller that waits on the send queue. It ends with end.
@@ -39,38 +39,34 @@ func (w *backOff) pause() {
 	if w.since == 0 {
 		w.since = now()
 	}
-	var nap time.Duration
+	var length time.Duration
 	if w.napping {
-		nap = p.nextNap(q.Stats().Transmitted)
+		left := q.Stats().Transmitted
+		length, p.left = p.Next(left-p.left), left
 	}
 	if p.line == nil {
 		p.line = make(chan struct{}, 1)
 	}
 	full := w.s.socket.Full()
-	eager := !full && p.nap == 0 && now()-w.since <= eagerWait
+	eager := !full && p.Fast() && now()-w.since <= eagerWait
+	// On a slow link a timer is cheaper than a blocked thread.
+	polls := full && (length < nap.Longest || p.shallow)
 	q.Unlock()
 	switch {
-	case w.napping && full && nap < longestNap: // on a slow link a timer is cheaper than a blocked thread
+	case w.napping && polls:
 		start := now()
-		if !w.s.socket.AwaitRoom(longestNap) && now()-start < shortestNap {
-			time.Sleep(shortestNap) // an ICMP error ends that wait at once
+		if !w.s.socket.AwaitRoom(nap.Longest) && now()-start < nap.Shortest {
+			time.Sleep(nap.Shortest) // an ICMP error ends that wait at once
 		}
 	case w.napping:
-		time.Sleep(nap)
+		time.Sleep(length)
 	case !eager:
 		w.standInLine()
 	}
 	q.Lock()
-}
-
-func (p *pace) nextNap(left uint64) time.Duration {
-	if left-p.left < fastLink {
-		p.nap = min(max(2*p.nap, shortestNap), longestNap)
-	} else if p.nap /= 2; p.nap < shortestNap {
-		p.nap = 0
+	if length == nap.Longest && full && !polls && !w.s.socket.Holding() {
+		p.shallow = true
 	}
-	p.left = left
-	return max(p.nap, shortestNap)
 }
 
 func (w *backOff) standInLine() {

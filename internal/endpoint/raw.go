@@ -1,6 +1,8 @@
 package endpoint
 
 import (
+	"github.com/xdpfab/xdpfab/internal/nap"
+
 	"io"
 	"time"
 
@@ -51,6 +53,6 @@ func (s *sender) WriteRaw(try func() (done bool, err error)) error {
 		if done, err := try(); done || err != nil {
 			return err
 		}
-		time.Sleep(shortestNap)
+		time.Sleep(nap.Shortest)
 	}
 }

@@ -56,6 +56,8 @@ type Conn struct {
 	mu       sync.Mutex // guards the rest, and is never held during a wait
 	s        *session.Session
 	link     link
+	line     *line // of the link
+	inLine   bool
 	readable sync.Cond // for readers that cannot receive from inner themselves
 	progress sync.Cond // for everything else that waits
 	timer    *time.Timer
@@ -78,7 +80,7 @@ func Open(o layer.Options, f Options, open func(layer.Options) (layer.Layer, err
 	if err := cmp.Or(unicast(o.Peer), unicast(o.Local)); err != nil {
 		return nil, err
 	}
-	c, cfg := newConn(&o, f)
+	c, cfg := newConn(&o, f, new(line))
 	_, _ = rand.Read(cfg.Seed[:]) // never fails
 	c.s = session.New(cfg)
 
@@ -103,8 +105,8 @@ func Open(o layer.Options, f Options, open func(layer.Options) (layer.Layer, err
 }
 
 // newConn returns a Conn that has no session or inner yet, and the session's Config.
-func newConn(o *layer.Options, f Options) (*Conn, session.Config) {
-	c := &Conn{completions: cq.New(o.Completions), epoch: time.Now(), timerAt: session.Never}
+func newConn(o *layer.Options, f Options, l *line) (*Conn, session.Config) {
+	c := &Conn{completions: cq.New(o.Completions), line: l, epoch: time.Now(), timerAt: session.Never}
 	c.readable.L, c.progress.L = &c.mu, &c.mu
 	c.timer, c.reports.alarm = stoppedTimer(c.tick), stoppedTimer(c.syncNow)
 	c.readBy.OnPass, c.writeBy.OnPass = c.syncNow, c.syncNow

@@ -114,7 +114,7 @@ func (c *Conn) input(ms []layer.Message, kernel bool) (n int) {
 
 // admit makes the Conn of the caller that sent m, unless the Listener has just ended.
 func (l *Listener) admit(caller session.Caller, m *layer.Message) bool {
-	c, cfg := newConn(&l.options, l.framing)
+	c, cfg := newConn(&l.options, l.framing, &l.line)
 	cfg.Trim = c.reports.trim
 	bound, _ := l.inner.Addrs()
 	if m.Local.IsValid() {

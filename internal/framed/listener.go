@@ -30,6 +30,7 @@ type Listener struct {
 	ended   chan struct{} // closed when cause is set
 	done    chan struct{} // closed when dispatch has returned
 	callers callers
+	line    line
 
 	doorMu sync.Mutex
 	door   *session.Door

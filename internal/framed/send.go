@@ -11,7 +11,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/layer"
 )
 
-// roomSpin is how long a sender keeps trying a full link before it sleeps. A
+// roomSpin is how long a sender keeps trying a full, fast link before it sleeps. A
 // sleep lasts a millisecond, in which a busy link would run dry.
 const roomSpin = 500 * time.Microsecond
 
@@ -108,7 +108,7 @@ func (c *Conn) send(p []byte, to *layer.Dest, flags layer.Flags) (uint64, error)
 		if err == nil || flags&layer.DontWait != 0 || !errors.Is(err, cq.ErrAgain) {
 			return seq, err
 		}
-		if spinUntil == 0 {
+		if spinUntil == 0 && c.line.fast() {
 			spinUntil = c.now() + roomSpin
 		}
 		if c.s.Stalled() && c.now() < spinUntil {

@@ -32,6 +32,9 @@ func (c *Conn) sync() {
 		c.timerAt = at
 		c.timer.Reset(at - c.now())
 	}
+	if !c.inLine && !c.released && c.s.Stalled() {
+		c.line.join(c)
+	}
 	c.progress.Broadcast()
 	if c.turn.waiting > 0 || c.turn.holder == aReader || c.turn.watched {
 		c.wakeReaders()

@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/bpfclock"
+	"github.com/xdpfab/xdpfab/internal/monotonic"
 )
 
-// origin turns the monotonic clock into one word.
-var origin = time.Now()
+func now() time.Duration { return monotonic.Now() }
 
-func now() time.Duration { return time.Since(origin) }
-
-// monotonicOrigin is what the steering program's clock showed at origin.
+// monotonicOrigin is what the steering program's clock showed when now was 0.
 var monotonicOrigin = sync.OnceValue(func() time.Duration {
 	best, least := time.Duration(0), time.Duration(1<<62)
 	for range 8 { // the reading that was least disturbed
@@ -31,5 +29,5 @@ var monotonicOrigin = sync.OnceValue(func() time.Duration {
 // It moves when the wall clock is set.
 func bootTime() int64 {
 	t := time.Now()
-	return t.UnixNano() - int64(t.Sub(origin)+monotonicOrigin())
+	return t.UnixNano() - int64(monotonic.Of(t)+monotonicOrigin())
 }

@@ -22,6 +22,7 @@ const (
 // ending is the end of the stream that this session sends.
 type ending struct {
 	begun, saidClose    bool
+	held                bool          // the mark waits for the queued data
 	next, pause, giveUp time.Duration // giveUp is Never unless an EndAck is awaited
 	unacked             error         // why no EndAck came
 	failure             error         // the error of the first message to fail after CloseWrite
@@ -60,10 +61,11 @@ func (s *Session) beginEnd(now time.Duration) {
 
 func (s *Session) sendEnd(now time.Duration) {
 	e := &s.end
-	if s.Stalled() {
+	e.held = s.Stalled()
+	if e.held {
 		// The end mark must follow the queued data, and the timeout for its
 		// acknowledgement starts only when it has been sent.
-		e.next, e.giveUp = now+roomPause, after(now, s.cfg.ConfirmTimeout)
+		e.next, e.giveUp = now+idlePause, after(now+idlePause, s.cfg.ConfirmTimeout)
 		return
 	}
 	s.sendHeader(wire.End, s.stats.Accepted)
@@ -89,7 +91,8 @@ func (s *Session) endUnconfirmed() error {
 }
 
 func (s *Session) stopEnd(why error) {
-	s.end.next, s.end.giveUp, s.end.unacked = Never, Never, why
+	s.end.next, s.end.giveUp = Never, Never
+	s.end.held, s.end.unacked = false, why
 }
 
 func (s *Session) onEndAck(total uint64) bool {

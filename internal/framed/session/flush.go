@@ -9,7 +9,7 @@ import (
 )
 
 // Flush hands every queued message to the link. Those that must wait for the
-// handshake or for room follow later, without another call.
+// handshake follow later by themselves, and those that find no room with Retry.
 func (s *Session) Flush() {
 	o := &s.out
 	o.open, o.flushAt = nil, Never
@@ -32,6 +32,12 @@ func (s *Session) Flush() {
 
 // Stalled reports whether flushed messages wait for room on the link.
 func (s *Session) Stalled() bool { return s.state == established && s.out.due > 0 }
+
+// Retry tries a Stalled session's link again. It returns the link's id of the latest packet.
+func (s *Session) Retry() (latest uint64) {
+	s.drain()
+	return s.out.latest
+}
 
 // drain gives the flushed packets to the link. Before the handshake is done, it
 // fails those that have waited for ConfirmTimeout.
@@ -58,11 +64,13 @@ func (s *Session) drain() {
 		case err == nil:
 			o.pop()
 		case isAgain(err):
-			o.retryAt = s.cfg.Now() + roomPause
 			return
 		default:
 			s.failFirst(err)
 		}
+	}
+	if s.end.held {
+		s.beginEnd(s.cfg.Now())
 	}
 }
 
@@ -103,6 +111,7 @@ func (s *Session) transmitRun() {
 // launched notes that the link has taken pk.
 func (s *Session) launched(pk *packet, id uint64) {
 	s.flights.push(flight{id: id, first: pk.first, count: pk.count})
+	s.out.latest = id
 	s.requests.sent = pk.first + uint64(pk.count)
 }
 

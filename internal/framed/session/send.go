@@ -47,6 +47,7 @@ type outbox struct {
 	run     [][]byte // for transmitRun
 
 	flushAt, retryAt time.Duration
+	latest           uint64 // the link's id of the last packet that it took
 }
 
 // Pack is a shortcut through Send for a plain More message that fits in the open packet.

@@ -208,6 +208,6 @@ func after(now, d time.Duration) time.Duration { return now + min(d, Never-1-now
 const (
 	firstPause = 4 * time.Millisecond
 	idlePause  = 250 * time.Millisecond
-	// roomPause is the wait before another try at a link that had no room.
+	// roomPause is the wait before another try at an acknowledgement that found no room.
 	roomPause = 200 * time.Microsecond
 )

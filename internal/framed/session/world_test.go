@@ -178,6 +178,12 @@ func (n *node) vanish() {
 	n.w.nodes = slices.DeleteFunc(n.w.nodes, func(other *node) bool { return other == n })
 }
 
+func (n *node) retry() {
+	if slices.Contains(n.w.nodes, n) {
+		n.Retry()
+	}
+}
+
 func (n *node) PayloadLimit(netip.AddrPort) int { return pathLimit }
 
 func (n *node) Send(packet []byte, to layer.Dest, flags layer.Flags) (uint64, error) {
@@ -186,6 +192,9 @@ func (n *node) Send(packet []byte, to layer.Dest, flags layer.Flags) (uint64, er
 	case len(packet) > pathLimit && wire.Type(packet[3]).IsData() && flags&layer.AsSocket == 0:
 		w.failf("a packet of %d bytes", len(packet))
 	case w.chance(w.noRoom):
+		if wire.Type(packet[3]).IsData() {
+			w.after(roomPause, n.retry)
+		}
 		return 0, cq.ErrAgain
 	case w.chance(w.linkFailure):
 		return 0, syscall.ENETUNREACH
