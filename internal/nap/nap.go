@@ -4,8 +4,11 @@ package nap
 
 import "time"
 
-// Shortest and Longest bound a nap.
-const Shortest, Longest = 500 * time.Microsecond, 8 * time.Millisecond
+// The bounds of a nap.
+const (
+	Shortest = 500 * time.Microsecond
+	Longest  = 8 * time.Millisecond
+)
 
 // fastLink is how many datagrams leave from one nap to the next on such a link.
 const fastLink = 32
