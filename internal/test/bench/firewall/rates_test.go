@@ -14,6 +14,7 @@ import (
 	"github.com/xdpfab/xdpfab/internal/tool/perf"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/agent"
 	"github.com/xdpfab/xdpfab/internal/tool/perf/lab"
+	"github.com/xdpfab/xdpfab/internal/tool/perf/transport"
 	"github.com/xdpfab/xdpfab/testenv"
 )
 
@@ -51,8 +52,11 @@ type side struct {
 	job    agent.Job
 }
 
-func server(transport string, peers int) agent.Job {
-	return agent.Job{Test: agent.Peers, Transport: transport, Size: 64, Batch: 64, Flows: 1, Peers: peers, Lead: 300 * time.Millisecond}
+func server(name string, peers int) agent.Job {
+	return agent.Job{
+		Test: agent.Peers, Transport: name, Calls: transport.FromTo, Size: 64, Batch: 64, Window: 128, Flows: 1, Peers: peers,
+		Lead: 300 * time.Millisecond,
+	}
 }
 
 // compare runs the two in turns, once each in an operation. It reports the medians of the
