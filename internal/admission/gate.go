@@ -53,6 +53,7 @@ type Gate struct {
 	outbound map[Flow]*admission // guarded by cfg.Sending
 	wake     chan struct{}
 	ended    atomic.Bool
+	full     atomic.Bool   // waiting is
 	ticks    atomic.Uint32 // the keeper's
 
 	mu       sync.RWMutex
@@ -88,7 +89,7 @@ func (g *Gate) Attempt(f Flow) { g.count(f, outward, 1) }
 
 // count never waits. A flow that finds no room comes again with later datagrams.
 func (g *Gate) count(f Flow, d direction, datagrams int) {
-	if !worthAsking(gatedFlow{f, g.id}, d, datagrams) {
+	if g.full.Load() || !worthAsking(gatedFlow{f, g.id}, d, datagrams) {
 		return
 	}
 	g.mu.Lock()
@@ -97,6 +98,7 @@ func (g *Gate) count(f Flow, d direction, datagrams int) {
 		return
 	}
 	g.waiting = append(g.waiting, candidate{flow: f, direction: d})
+	g.full.Store(len(g.waiting) == maxWaiting)
 	if !g.keeping {
 		g.keeping = true
 		go (&keeper{Gate: g}).run()

@@ -22,7 +22,7 @@ const (
 	lifetime = idleAfter + renewal + 2*lap
 
 	// askPause follows each askBurst of new flows.
-	askBurst, askPause = 64, 5 * time.Millisecond
+	askBurst, askPause = 256, 10 * time.Millisecond
 )
 
 var tooManyWatched = fmt.Sprintf("the rules let it through only while conntrack has its entry, and the endpoint has %d such flows already", maxWatched)
@@ -61,6 +61,7 @@ func (k *keeper) admitSome() {
 	n := min(len(k.waiting), askBurst)
 	some := k.waiting[:n]
 	k.waiting = k.waiting[n:]
+	k.full.Store(false)
 	k.mu.Unlock()
 	for _, c := range some {
 		k.admit(c)

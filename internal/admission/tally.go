@@ -56,9 +56,17 @@ func (e entry) count(now uint32) int {
 
 func (e entry) age(now uint32) time.Duration { return time.Duration(now-uint32(e)) * time.Millisecond }
 
-// yieldsBefore orders entries for eviction: the lower count first, then the older.
+// worth is the count, but 0 once the pause after a question is over, as the flow is most likely admitted.
+func (e entry) worth(now uint32) int {
+	if e.count(now) == worthwhile && e.age(now) >= askInterval {
+		return 0
+	}
+	return e.count(now)
+}
+
+// yieldsBefore orders entries for eviction: the lower worth first, then the older.
 func (e entry) yieldsBefore(other entry, now uint32) bool {
-	return e.count(now) < other.count(now) || e.count(now) == other.count(now) && e.age(now) > other.age(now)
+	return e.worth(now) < other.worth(now) || e.worth(now) == other.worth(now) && e.age(now) > other.age(now)
 }
 
 // worthAsking counts datagrams, and reports whether it is time to ask about their flow.

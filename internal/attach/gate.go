@@ -3,9 +3,11 @@
 package attach
 
 import (
+	"encoding/binary"
 	"maps"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +15,7 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/admission"
+	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
 	"github.com/xdpfab/xdpfab/internal/layer"
@@ -48,9 +51,10 @@ func (s *supervisor) enforce(a *attachment, p *port) {
 func (s *supervisor) setGate() {
 	g := &gate{ports: map[int]*port{}, host: s.socket.OpenHost(), watcher: s.wall.watcher}
 	var gatesIn, gatesOut bool
+	leases := map[int]*fastpath.Lease{}
 	for a, p := range s.wall.enforced {
 		if p != nil {
-			g.ports[a.link.Index] = p
+			g.ports[a.link.Index], leases[a.link.Index] = p, a.lease
 			gatesIn = gatesIn || !p.in.Open
 			gatesOut = gatesOut || !p.out.Open || len(p.out.Except) > 0
 		}
@@ -63,12 +67,16 @@ func (s *supervisor) setGate() {
 	}
 	var arrived func(*packet.Message, udp.Arrival)
 	if gatesIn {
+		var lastPeer atomic.Uint64
 		arrived = func(m *packet.Message, a udp.Arrival) {
 			switch p := g.ports[a.Link]; {
 			case p == nil:
 			case p.doze != nil:
 				p.doze.stir()
 			case admits(p.in) && !p.in.OpensFamily(m.Local):
+				if peer := digest(m.Peer); lastPeer.Swap(peer) != peer {
+					leases[a.Link].CountLone()
+				}
 				local := netip.AddrPortFrom(m.Local.WithZone(""), p.flow.Local.Port())
 				g.Arrived(admission.Flow{Link: a.Link, Local: local, Peer: packet.Bare(m.Peer)}, a.Datagrams)
 			}
@@ -80,6 +88,12 @@ func (s *supervisor) setGate() {
 		sends = g
 	}
 	s.core.Rearrange(func(q *batch.Queue) { q.SetGate(sends) })
+}
+
+// digest differs for nearly any two peers.
+func digest(peer netip.AddrPort) uint64 {
+	addr := peer.Addr().As16()
+	return binary.BigEndian.Uint64(addr[:]) ^ binary.BigEndian.Uint64(addr[8:]) ^ uint64(peer.Port())<<48
 }
 
 // admits reports whether it takes admission to let a flow through, and that may succeed.

@@ -60,6 +60,7 @@ func (s *suspicion) arises(rate float64) bool {
 type guard struct {
 	d    *device
 	harm atomic.Pointer[error] // why the program is off, or nil
+	lone atomic.Uint64         // see Lease.CountLone
 
 	mu         sync.Mutex // held while the program comes or goes
 	insisting  int        // leases that want it to stay
@@ -74,7 +75,7 @@ type guard struct {
 // reading is the counters at one moment. Some need the program on, and some off.
 type reading struct {
 	at                             time.Time
-	passed, inRuns                 uint64
+	passed, inRuns, lone           uint64
 	linkBytes, linkPackets, merged uint64
 }
 
@@ -197,7 +198,8 @@ func (g *guard) lookAttached() (busy bool) {
 	if before.at.IsZero() {
 		return true
 	}
-	passed, onRings := g.last.rate(before, g.last.passed, before.passed), g.last.rate(before, g.last.inRuns, before.inRuns)
+	passed := max(0, g.last.rate(before, g.last.passed, before.passed)-g.last.rate(before, g.last.lone, before.lone))
+	onRings := g.last.rate(before, g.last.inRuns, before.inRuns)
 	// What is passed may be runs too, of a flow that the firewall keeps with the kernel.
 	if !g.bulk.arises(passed) && !g.runs.arises(passed+onRings) {
 		return g.last.isBusy(before)
@@ -214,7 +216,7 @@ func (g *guard) lookAttached() (busy bool) {
 }
 
 func (g *guard) readProgram() reading {
-	r := reading{at: time.Now()}
+	r := reading{at: time.Now(), lone: g.lone.Load()}
 	r.passed, _ = g.d.program.Passed()
 	r.inRuns, _ = g.d.pool.runs()
 	return r
@@ -346,3 +348,7 @@ func (l *Lease) Harm() error {
 	}
 	return nil
 }
+
+// CountLone tells that the socket has received a datagram from another peer than the one
+// before. The program has passed it, but it is neither bulk traffic nor part of a run.
+func (l *Lease) CountLone() { l.device.guard.lone.Add(1) }

@@ -79,17 +79,19 @@ func compare(b *testing.B, subject, rival side) {
 		}
 	}
 	var rates, costs []float64
+	var lost uint64
 	modes := map[string]int{}
 	for b.Loop() {
 		r, err := plan.Run(b.Context())
 		nettest.Check(b, err)
 		rates, costs = append(rates, r[0].PPS/r[1].PPS), append(costs, r[0].RecvCPU/r[1].RecvCPU)
 		modes[r[0].Mode]++
+		lost += r[0].Lost
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(perf.Median(rates), "×rate")
 	b.ReportMetric(perf.Median(costs), "×CPU")
-	b.Logf("rates from %.2f to %.2f, by %v", slices.Min(rates), slices.Max(rates), modes)
+	b.Logf("rates from %.2f to %.2f, %d lost, by %v", slices.Min(rates), slices.Max(rates), lost, modes)
 }
 
 // The target is 0.97 times the rate without rules.
@@ -110,7 +112,7 @@ func BenchmarkOneQuestionTracked(b *testing.B) {
 
 // The target is a socket's CPU time for a reply. The flows are admitted during the lead.
 func BenchmarkBusyTrackedFlows(b *testing.B) {
-	for flows, lead := range map[int]time.Duration{6000: time.Second, 60_000: 4 * time.Second} {
+	for flows, lead := range map[int]time.Duration{6000: time.Second, 60_000: 7 * time.Second} {
 		b.Run(fmt.Sprint(flows), func(b *testing.B) {
 			subject := server("auto", flows)
 			subject.Lead = lead
