@@ -198,8 +198,7 @@ func (g *guard) lookAttached() (busy bool) {
 	if before.at.IsZero() {
 		return true
 	}
-	passed := max(0, g.last.rate(before, g.last.passed, before.passed)-g.last.rate(before, g.last.lone, before.lone))
-	onRings := g.last.rate(before, g.last.inRuns, before.inRuns)
+	passed, onRings := g.last.suspects(before), g.last.rate(before, g.last.inRuns, before.inRuns)
 	// What is passed may be runs too, of a flow that the firewall keeps with the kernel.
 	if !g.bulk.arises(passed) && !g.runs.arises(passed+onRings) {
 		return g.last.isBusy(before)
@@ -222,6 +221,11 @@ func (g *guard) readProgram() reading {
 	return r
 }
 
+// suspects is the rate of passed frames that may be bulk traffic or runs.
+func (r reading) suspects(before reading) float64 {
+	return max(0, r.rate(before, r.passed, before.passed)-r.rate(before, r.lone, before.lone))
+}
+
 // isBusy reports a tenth of the traffic that could be suspected.
 func (r reading) isBusy(before reading) bool {
 	return r.rate(before, r.passed+r.inRuns, before.passed+before.inRuns) >= bulkRate/bulkFrame/10
@@ -232,12 +236,12 @@ func (r reading) rate(before reading, now, then uint64) float64 {
 	return float64(max(now, then)-then) / r.at.Sub(before.at).Seconds()
 }
 
-// sample returns the frames that the program passes and the bytes that the link receives, in a second.
+// sample returns the suspect frames, and the bytes that the link receives, in a second.
 func (g *guard) sample() (passed, bytes float64) {
 	linkBefore, before := g.readLink(), g.readProgram()
 	time.Sleep(linkSample)
 	after, linkAfter := g.readProgram(), g.readLink()
-	return after.rate(before, after.passed, before.passed), linkAfter.rate(linkBefore, linkAfter.linkBytes, linkBefore.linkBytes)
+	return after.suspects(before), linkAfter.rate(linkBefore, linkAfter.linkBytes, linkBefore.linkBytes)
 }
 
 func (g *guard) detach(s *suspicion, rate float64) {
