@@ -93,8 +93,9 @@ static __always_inline int parse_ports(struct run *run, struct xdp_md *ctx, __u3
 
 	if (bpf_xdp_load_bytes(ctx, offset, run->bytes, sizeof(run->bytes)))
 		return 0;
-	run->from_port = bpf_ntohs(ports[0]);
+	// In parse_ip's order, or the compiler joins the two with a choice of offsets.
 	run->to.port = bpf_ntohs(ports[1]);
+	run->from_port = bpf_ntohs(ports[0]);
 	run->obliged = 1;
 	return 1;
 }
@@ -387,11 +388,13 @@ static __always_inline int roamed(struct run *run)
 // Where that is by the sender, package fastpath has the kernel compute the same.
 static __always_inline __u32 dealt(struct run *run, struct xdp_md *ctx, const struct rule *r)
 {
-	const __be32 *from = (const void *)run->from;
+	const volatile __be32 *from = (const void *)run->from;
 
 	if (!(r->flags & ROAMING))
 		return ctx->rx_queue_index;
-	run->hash = (bpf_ntohl(run->to.ipv6 ? from[3] : from[0]) * GOLDEN_RATIO + run->from_port) * GOLDEN_RATIO;
+	// Both are loaded, as Linux 6.1 refuses a choice of offsets without CAP_PERFMON.
+	__be32 first = from[0], last = from[3];
+	run->hash = (bpf_ntohl(run->to.ipv6 ? last : first) * GOLDEN_RATIO + run->from_port) * GOLDEN_RATIO;
 	return (run->hash >> 16) % r->queues;
 }
 

@@ -260,7 +260,7 @@ func TestWhatAnOverloadLeavesIsInOrder(t *testing.T) {
 			for i := 0; i < 100 && next(); i++ { //nolint:revive // next reads
 			}
 		}
-		for next() { //nolint:revive // as above
+		for next() {
 		}
 		l.read.Store(l.sent.Load())
 		l.endsOnTheRings()
