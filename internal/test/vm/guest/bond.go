@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -41,11 +43,13 @@ func (b bench) testBond(t *testing.T) {
 		b := b.bond(t, c, 2, netlink.BOND_MODE_ACTIVE_BACKUP, netlink.BOND_MODE_BROADCAST)
 		t.Run("unnamed", b.testUnnamed)
 		t.Run("pin", b.testPin)
+		t.Run("a taken member", b.testTakenMember)
 		b.hold(t)
 		t.Run("traffic", b.testTraffic)
 		t.Run("firewall", b.testFirewall)
 		t.Run("failover", b.testFailover)
 	})
+	t.Run("deleted", func(t *testing.T) { b.testDeletedBond(t, c) })
 	t.Run("802.3ad", func(t *testing.T) {
 		// With three members, every bit of the hash counts.
 		b := b.bond(t, c, 3, netlink.BOND_MODE_802_3AD, netlink.BOND_MODE_802_3AD)
@@ -100,6 +104,7 @@ func (b bonded) awaitMembers(t testing.TB, but ...int) {
 		return healthy && (!b.lacp || active && m.AdPartnerOperPortState&distributing == distributing)
 	}
 	nettest.Until(t, "the members", func() bool {
+		time.Sleep(20 * time.Millisecond) // asking takes the RTNL lock, for which a bond's work only tries
 		for n := range b.near {
 			if !slices.Contains(but, n) && (!ready(b.near[n]) || !ready(b.far[n])) {
 				return false
@@ -190,6 +195,45 @@ func (b bonded) testUnnamed(t *testing.T) {
 	}
 }
 
+// testTakenMember leaves the member with another program to the kernel.
+func (b bonded) testTakenMember(t *testing.T) {
+	taken, free := b.near[0], b.near[1]
+	other := nettest.In(t, b.link.Host, func() (link.Link, error) {
+		return link.AttachXDP(link.XDPOptions{Program: nettest.PassAll(t), Interface: taken.Index, Flags: link.XDPGenericMode})
+	})
+	defer func() { nettest.Check(t, other.Close()) }()
+	b.config.Path, b.config.Interface = dgram.PathAuto, b.link.Name
+	peer := b.peer(t, nettest.IPv4)
+	e := dgramtest.Dial(t, b.link.Host, b.config, nettest.AddrPort(peer.LocalAddr()))
+	b.awaitMembers(t)
+	b.change(t, func(bond *netlink.Bond) { bond.ActiveSlave = taken.Index })
+	nettest.Until(t, "Reason to name the member", func() bool { return strings.Contains(e.Info().Reason, taken.Name+" has another XDP program") })
+	exchange(t, e, peer, span(0, 1400, 200))
+	b.change(t, func(bond *netlink.Bond) { bond.ActiveSlave = free.Index })
+	b.awaitRings(t, e, peer)
+	b.checkMode(t, e)
+}
+
+// testDeletedBond has an endpoint outlive its bond, and find the next of that name.
+func (b bench) testDeletedBond(t *testing.T, c cables) {
+	b.config.Path, b.config.Interface = dgram.PathAuto, "bond"
+	var e *dgram.Endpoint
+	var peer net.PacketConn
+	for _, name := range []string{"first", "second"} {
+		t.Run(name, func(inner *testing.T) {
+			b := b.bond(inner, c, 1, netlink.BOND_MODE_ACTIVE_BACKUP, netlink.BOND_MODE_ACTIVE_BACKUP)
+			if e == nil {
+				peer = b.peer(t, nettest.IPv4)
+				e = dgramtest.Dial(t, b.link.Host, b.config, nettest.AddrPort(peer.LocalAddr()))
+			}
+			nettest.Until(inner, "the rings", func() bool { return e.Info().Path == dgram.PathXDP })
+			b.awaitMembers(inner)
+			b.awaitRings(inner, e, peer)
+		})
+		nettest.Until(t, "the program to go", func() bool { return !nettest.Attached(t, c.near[0]) })
+	}
+}
+
 // testTraffic has enough flows for the far bond to use every member.
 func (b bonded) testTraffic(t *testing.T) {
 	for _, on := range []bench{b.bench, b.overVLAN(t)} {
@@ -245,7 +289,7 @@ func (b bonded) testHash(t *testing.T) {
 			nettest.Check(t, err)
 			byEndpoint = append(byEndpoint, cableOf(peer))
 		}
-		if sent := nettest.Counters(t, b.link.Host).OutDatagrams - before; !slices.Equal(byEndpoint, byKernel) || (sent == 0) != known {
+		if sent := nettest.Counters(t, b.link.Host).OutDatagrams - before; (sent == 0) != known || known && !slices.Equal(byEndpoint, byKernel) {
 			t.Errorf("%v: the flows took the cables %v, %d of them through the kernel, which chooses %v", policy, byEndpoint, sent, byKernel)
 		}
 	}

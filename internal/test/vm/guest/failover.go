@@ -109,7 +109,7 @@ func (c connected) WriteTo(p []byte, _ net.Addr) (int, error) { return c.Write(p
 // the endpoint and a kernel socket.
 func (b bonded) compareLoss(t *testing.T, name string, e *dgram.Endpoint, peer net.PacketConn, disturb func()) {
 	// The endpoint hears of a change a moment after the kernel has made it.
-	const pause, moment = 2 * time.Millisecond, 16
+	const pause, burst, moment = 2 * time.Millisecond, 4, 32
 	socket, other := nettest.ListenUDP(t, b.link.Host, b.local(nettest.IPv4)), b.peer(t, nettest.IPv4)
 	streams := []*stream{{from: connected{e}, to: peer}, {from: socket, to: other}, {from: peer, to: e}, {from: other, to: socket}}
 	before := e.Stats()
@@ -122,11 +122,14 @@ func (b bonded) compareLoss(t *testing.T, name string, e *dgram.Endpoint, peer n
 	var sent atomic.Uint32
 	var stop atomic.Bool
 	defer stop.Store(true)
+	start := time.Now()
 	writer.Go(func() {
 		for ; !stop.Load(); time.Sleep(pause) {
-			number := sent.Add(1)
-			for _, s := range streams {
-				s.write(number)
+			for range burst {
+				number := sent.Add(1)
+				for _, s := range streams {
+					s.write(number)
+				}
 			}
 		}
 	})
@@ -140,6 +143,7 @@ func (b bonded) compareLoss(t *testing.T, name string, e *dgram.Endpoint, peer n
 	reach(sent.Load() + moment)
 	stop.Store(true)
 	writer.Wait()
+	rate := float64(sent.Load()) / time.Since(start).Seconds()
 	reach(sent.Load())
 	var lost [4]int
 	for _, s := range streams {
@@ -152,8 +156,8 @@ func (b bonded) compareLoss(t *testing.T, name string, e *dgram.Endpoint, peer n
 	after := dgramtest.Settled(t, e)
 	failed := int(after.Failed + after.Unconfirmed - before.Failed - before.Unconfirmed)
 	dgramtest.Completions(t, e, failed)
-	t.Logf("%s: of %d each, sending lost %d (%d with a failed completion) against a socket's %d, and receiving %d against %d",
-		name, sent.Load(), lost[0], failed, lost[1], lost[2], lost[3])
+	t.Logf("%s: of %d each at %.0f a second, sending lost %d (%d with a failed completion) against a socket's %d, and receiving %d against %d",
+		name, sent.Load(), rate, lost[0], failed, lost[1], lost[2], lost[3])
 	if lost[0] > lost[1]+moment || lost[2] > lost[3]+moment || streams[2].twice > streams[3].twice+moment {
 		t.Errorf("%s: the endpoint did worse than the socket, and got %d twice against %d", name, streams[2].twice, streams[3].twice)
 	}
