@@ -21,8 +21,9 @@ var (
 	harmless = regexp.MustCompile(`reboot: |hrtimer: interrupt took|clocksource: |tsc: |TSC found unstable|sched: DL replenish lagged|increased min_delta_ns|NOHZ tick-stop error|hogged CPU for`)
 	// How drivers turn down a program at a jumbo MTU, which only trying can find out.
 	refusal = regexp.MustCompile(`XDP requires MTU less than|XDP RX buffer size \d+ is too small for the frame size`)
-	// What the bonds' tests cause: virtio-net with one queue, and members that come and go.
-	bonding = regexp.MustCompile(`will operate in a slower locked tx mode|is still in use by bond|speed changed to 0 on port|No 802\.3ad response from the link partner`)
+	// What the bonds' tests cause: virtio-net with one queue, members that come and go, and igb's
+	// reset when it loses its carrier with frames to send.
+	bonding = regexp.MustCompile(`will operate in a slower locked tx mode|is still in use by bond|speed changed to 0 on port|near\d: Reset adapter|No 802\.3ad response from the link partner`)
 )
 
 // verdict judges a boot by its transcript. QEMU's exit status says nothing: it

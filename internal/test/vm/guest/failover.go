@@ -2,7 +2,9 @@ package main
 
 import (
 	"encoding/binary"
+	"errors"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -86,9 +88,12 @@ func (s *stream) write(number uint32) {
 }
 
 // read ends with the deadline.
-func (s *stream) read() {
+func (s *stream) read(t *testing.T) {
 	for buf := make([]byte, 4); ; {
-		if _, _, err := s.to.ReadFrom(buf); err != nil {
+		if _, _, err := s.to.ReadFrom(buf); errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			t.Errorf("%v: %v", s.to.LocalAddr(), err)
 			return
 		}
 		number := binary.BigEndian.Uint32(buf)
@@ -117,11 +122,18 @@ func (b bonded) compareLoss(t *testing.T, name string, e *dgram.Endpoint, peer n
 	for _, s := range streams {
 		s.seen = map[uint32]bool{}
 		nettest.Check(t, s.to.SetReadDeadline(time.Time{}))
-		readers.Go(s.read)
+		readers.Go(func() { s.read(t) })
 	}
 	var sent atomic.Uint32
 	var stop atomic.Bool
-	defer stop.Store(true)
+	defer func() {
+		stop.Store(true)
+		for i, s := range streams {
+			if t.Failed() {
+				t.Logf("%s: stream %d is at %d of %d, with %+v", name, i, s.last.Load(), sent.Load(), e.Stats())
+			}
+		}
+	}()
 	start := time.Now()
 	writer.Go(func() {
 		for ; !stop.Load(); time.Sleep(pause) {
