@@ -23,7 +23,7 @@ var (
 	refusal = regexp.MustCompile(`XDP requires MTU less than|XDP RX buffer size \d+ is too small for the frame size`)
 	// What the bonds' tests cause: virtio-net with one queue, members that come and go, and igb's
 	// reset when it loses its carrier with frames to send.
-	bonding = regexp.MustCompile(`will operate in a slower locked tx mode|is still in use by bond|speed changed to 0 on port|near\d: Reset adapter|No 802\.3ad response from the link partner`)
+	bonding = regexp.MustCompile(`will operate in a slower locked tx mode|is still in use by bond|speed changed to 0 on port|Found an uninitialized port|near\d: Reset adapter|No 802\.3ad response from the link partner`)
 )
 
 // verdict judges a boot by its transcript. QEMU's exit status says nothing: it
