@@ -48,8 +48,10 @@ func (b bonded) testFailover(t *testing.T) {
 	step("the cable back", func() { b.plug(t, n, true) })
 	n = b.cableInUse(t, e, peer)
 	step("a removed member", func() {
-		nettest.Check(t, nl.LinkSetNoMaster(deviceOf(t, b.near[n])))
+		// The far end goes first: igb is slow to close, and QEMU would keep what is sent to it
+		// meanwhile, until the far sockets had no buffer left.
 		nettest.Check(t, b.peers.Netlink().LinkSetNoMaster(deviceOf(t, b.far[n])))
+		nettest.Check(t, nl.LinkSetNoMaster(deviceOf(t, b.near[n])))
 	}, n)
 	step("an added member", func() {
 		nettest.Check(t, nl.LinkSetMasterByIndex(deviceOf(t, b.near[n]), b.link.Index))
