@@ -83,9 +83,17 @@ func (s *supervisor) followMembers(sh *shift) {
 // watchBonds is a goroutine of its own, as the supervisor's can be attaching to one member
 // for seconds while another fails. Sends follow a failover by their routes.
 func (s *supervisor) watchBonds(sh *shift) {
+	var steered []*host.Link
 	for {
-		changed := sh.host.Changed.Next()
-		s.update(s.steerAll)
+		changed := sh.host.Invalidated.Next() // which, unlike Changed, has no pause within a burst
+		var devices []*host.Link
+		for _, a := range s.held() {
+			devices = append(devices, sh.host.Current(a.device))
+		}
+		if !slices.Equal(devices, steered) {
+			steered = devices
+			s.update(s.steerAll)
+		}
 		select {
 		case <-changed:
 		case <-sh.life.Done():

@@ -15,6 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdpfab/xdpfab/bpf"
 	"github.com/xdpfab/xdpfab/dgram"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 	"github.com/xdpfab/xdpfab/internal/test/nettest/dgramtest"
@@ -208,6 +209,9 @@ func (b bonded) testTakenMember(t *testing.T) {
 	b.awaitMembers(t)
 	b.change(t, func(bond *netlink.Bond) { bond.ActiveSlave = taken.Index })
 	nettest.Until(t, "Reason to name the member", func() bool { return strings.Contains(e.Info().Reason, taken.Name+" has another XDP program") })
+	nettest.Until(t, "the standby member to be left alone", func() bool {
+		return len(nettest.In(t, b.link.Host, func() (bpf.Status, error) { return bpf.Inspect(free.Index) }).Rules) == 0
+	})
 	exchange(t, e, peer, span(0, 1400, 200))
 	b.change(t, func(bond *netlink.Bond) { bond.ActiveSlave = free.Index })
 	b.awaitRings(t, e, peer)
