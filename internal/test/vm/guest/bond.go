@@ -182,9 +182,12 @@ func (b bonded) testUnnamed(t *testing.T) {
 		return n
 	}
 	before, earns := failures(), bench{link: b.near[0]}.driver(t).Name == "virtio_net"
-	peer := nettest.AddrPort(b.peer(t, nettest.IPv4).LocalAddr())
-	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, peer)
-	keepBusy(t, e, earns)
+	// All the traffic of a bound endpoint counts for the interface of its address. Only what stays
+	// within the guest is cheap enough, as these cables take no GSO.
+	e := dgramtest.Listen(t, b.link.Host, dgram.Config{}, b.local(nettest.IPv4))
+	sink := nettest.AddrPort(nettest.ListenUDP(t, b.link.Host, b.local(nettest.IPv4)).LocalAddr())
+	run := slices.Repeat([]dgram.Datagram{{Parts: [][]byte{{1}}, Peer: sink}}, 64)
+	keepBusy(t, e, earns, func() (int, uint64, error) { return e.Post(run, 0) })
 	if earns {
 		nettest.Until(t, "both members", func() bool { return b.attached(t) == len(b.near) })
 	} else if info := e.Info(); b.attached(t) > 0 || !strings.Contains(info.Reason, "Config.Interface") {

@@ -102,7 +102,8 @@ func (b bench) testUnnamed(t *testing.T) {
 	}
 	before, earns := carrierChanges(), b.driver(t).Name == "virtio_net"
 	e := dgramtest.Dial(t, b.link.Host, dgram.Config{}, nettest.AddrPort(b.peer(t, nettest.IPv4).LocalAddr()))
-	keepBusy(t, e, earns)
+	run := slices.Repeat([][]byte{{1}}, 64) // as GSO, since an emulated CPU is slow
+	keepBusy(t, e, earns, func() (int, uint64, error) { return e.SendBatch(run, 0) })
 	if info := e.Info(); info.ZeroCopy || nettest.Attached(t, b.link) != earns || !earns && !strings.Contains(info.Reason, "Config.Interface") {
 		t.Errorf("Info is %+v", info)
 	}
@@ -113,13 +114,12 @@ func (b bench) testUnnamed(t *testing.T) {
 }
 
 // keepBusy sends until e has the rings, or for a second if it is not to earn them.
-func keepBusy(t *testing.T, e *dgram.Endpoint, earns bool) {
+func keepBusy(t *testing.T, e *dgram.Endpoint, earns bool, send func() (int, uint64, error)) {
 	t.Helper()
-	run := slices.Repeat([][]byte{{1}}, 64) // as GSO, since an emulated CPU is slow
 	start := time.Now()
 	nettest.Until(t, "the rings, where they can be earned", func() bool {
 		for range 16 {
-			_, _, err := e.SendBatch(run, 0)
+			_, _, err := send()
 			nettest.Check(t, err)
 		}
 		return e.Info().Path == dgram.PathXDP || !earns && time.Since(start) > time.Second
