@@ -34,13 +34,16 @@ func BenchmarkProgram(b *testing.B) {
 		{"ipv4", local4, peer4, local4, false, true},
 		{"ipv6", local6, peer6, local6, false, true},
 		{"uncached", local4, peer4, local4, true, true}, // a port with a Shared peer is never cached
+		{"yielding", local4, peer4, local4, false, true},
 		{"passed", local4, local4, peer4, false, false},
 	} {
 		for loader, as := range loaders {
 			b.Run(c.name+"/"+loader, func(b *testing.B) {
 				var prog *ebpf.Program
 				nettest.Check(b, as(func() error {
-					p := loaded(b, rule(c.local, 0))
+					first := rule(c.local, 0)
+					first.Yields = c.name == "yielding"
+					p := loaded(b, first)
 					prog = p.objs.Xdpfab
 					if c.shared {
 						r := rule(c.local, 0)

@@ -14,7 +14,8 @@
 #define ROAMING 0x40 // a flow may change its queue
 #define HAS_PEERS 0x80 // the rules in peers come before it
 #define VACANT 0x100 // it is no rule, and exists for HAS_PEERS alone
-#define NOT_LOCAL 0x200 // only in the cache: a wildcard, for an address that it does not stand for
+#define YIELDS 0x200 // a connected socket may share the port
+#define NOT_LOCAL 0x400 // only in the cache: a wildcard, for an address that it does not stand for
 
 // The values of locals.
 #define LOCAL 0x01
@@ -150,7 +151,8 @@ struct {
 	__type(value, struct run);
 } runs SEC(".maps");
 
-// The loader counts this up after each change, which empties the cache.
+// The loader counts this up before and after each change, which empties the cache. It is
+// odd meanwhile, as the program sees parts of a change before its end.
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);

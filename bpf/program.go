@@ -180,12 +180,16 @@ func (p *Program) Close() error {
 
 // locked runs fn under mu, for a change of what the program may have cached.
 func (p *Program) locked(op string, fn func() error) error {
-	return p.under(&p.mu, op, func() error { return errors.Join(fn(), p.emptyCache()) })
+	return p.under(&p.mu, op, func() error { return errors.Join(p.beginChange(), fn(), p.emptyCache()) })
 }
 
-// emptyCache needs mu.
-func (p *Program) emptyCache() error {
-	p.generation++
+// beginChange makes the generation odd, until emptyCache. Both need mu.
+func (p *Program) beginChange() error { return p.setGeneration((p.generation + 1) | 1) }
+
+func (p *Program) emptyCache() error { return p.setGeneration((p.generation | 1) + 1) }
+
+func (p *Program) setGeneration(generation uint64) error {
+	p.generation = generation
 	return p.objs.Generation.Put(uint32(0), p.generation)
 }
 

@@ -23,6 +23,7 @@ const (
 	flagRoaming
 	flagHasPeers
 	flagVacant
+	flagYields
 )
 
 // Rule steers the datagrams for one address or group, and port. Zones are ignored.
@@ -55,6 +56,9 @@ type Rule struct {
 	// Roaming says that a flow may change its queue, as on a veth, where the sender chooses.
 	// [Program.Forward] then goes by a queue that follows from the sender's address and port.
 	Roaming bool
+	// Yields leaves to the kernel what it would give to a connected socket. That costs a
+	// socket lookup for each frame, and is for a rule without a Peer.
+	Yields bool
 }
 
 func (r Rule) check(sockets int, hasLocals bool) error {
@@ -88,7 +92,7 @@ func (r Rule) value() steerRule {
 		Vlan: r.VLAN, Mac: r.MAC,
 		Flags: flag(flagConnected, r.Peer.IsValid()) | flag(flagWildcard, r.Local.Addr().IsUnspecified()) |
 			flag(flagGated, r.Gated) | flag(flagStamp, r.Stamp) | flag(flagSources, r.Sources) | flag(flagShared, r.Shared) |
-			flag(flagRoaming, r.Roaming),
+			flag(flagRoaming, r.Roaming) | flag(flagYields, r.Yields),
 	}
 	if r.Peer.IsValid() {
 		v.PeerPort = r.Peer.Port()

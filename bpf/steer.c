@@ -323,7 +323,7 @@ static __always_inline int closed(const struct run *run, const struct valve *v)
 {
 	__u64 state = *(volatile __u64 *)&v->state;
 
-	return state & CLOSED || (state & STRAYED && v->generation != run->generation);
+	return state & CLOSED || (state & STRAYED && (v->generation != run->generation || run->generation & 1));
 }
 
 // pass tells the reader of a datagram that the kernel gets. One CPU at a time runs a
@@ -392,10 +392,38 @@ static __always_inline __u32 dealt(struct run *run, struct xdp_md *ctx, const st
 
 	if (!(r->flags & ROAMING))
 		return ctx->rx_queue_index;
-	// Both are loaded, as Linux 6.1 refuses a choice of offsets without CAP_PERFMON.
+	// Both are read, as Linux 6.1 refuses an offset that depends on the family.
 	__be32 first = from[0], last = from[3];
 	run->hash = (bpf_ntohl(run->to.ipv6 ? last : first) * GOLDEN_RATIO + run->from_port) * GOLDEN_RATIO;
 	return (run->hash >> 16) % r->queues;
+}
+
+// rivalled reports whether the kernel would give the datagram to a connected socket. Nothing
+// announces a new one, so only asking for each datagram leaves no gap.
+static __always_inline int rivalled(struct run *run, struct xdp_md *ctx)
+{
+	struct bpf_sock_tuple *t = (void *)&run->flow;
+	struct bpf_sock *sk;
+
+	_Static_assert(sizeof(*t) <= sizeof(run->flow), "the tuple borrows the room of a key");
+	if (run->to.ipv6) {
+		copy_addr(t->ipv6.saddr, run->from);
+		copy_addr(t->ipv6.daddr, run->to.addr);
+		t->ipv6.sport = bpf_htons(run->from_port);
+		t->ipv6.dport = bpf_htons(run->to.port);
+		sk = bpf_sk_lookup_udp(ctx, t, sizeof(t->ipv6), BPF_F_CURRENT_NETNS, 0);
+	} else {
+		t->ipv4.saddr = *(const __be32 *)run->from;
+		t->ipv4.daddr = *(const __be32 *)run->to.addr;
+		t->ipv4.sport = bpf_htons(run->from_port);
+		t->ipv4.dport = bpf_htons(run->to.port);
+		sk = bpf_sk_lookup_udp(ctx, t, sizeof(t->ipv4), BPF_F_CURRENT_NETNS, 0);
+	}
+	if (!sk)
+		return 0;
+	__u32 state = sk->state;
+	bpf_sk_release(sk);
+	return state == BPF_TCP_ESTABLISHED;
 }
 
 // serve gives a datagram of a rule's endpoint to its ring, or to the kernel.
@@ -460,6 +488,8 @@ static __always_inline int steer(struct run *run, struct xdp_md *ctx)
 	refresh(run, c);
 	reload();
 	if (ctx->rx_queue_index >= c->rule.queues || !from_peer(run, &c->rule))
+		return XDP_PASS;
+	if (c->rule.flags & YIELDS && rivalled(run, ctx))
 		return XDP_PASS;
 	return serve(run, ctx, c);
 }

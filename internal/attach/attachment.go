@@ -134,6 +134,7 @@ func (a *attachment) newlyReceived() uint64 {
 func (a *attachment) steer(f *facts) (began bool) {
 	target := fastpath.Target{
 		MAC: f.link.MAC, Queues: len(a.rx), Stamp: f.opts.Timestamps, Shared: a.s.socket.Port, Peer: f.addrs.Peer,
+		Yields: !f.addrs.Peer.IsValid() && a.s.socket.Shareable(),
 	}
 	if p := f.wall.port; p != nil {
 		target.Gated4, target.Gated6 = !p.in.Open4, !p.in.Open6

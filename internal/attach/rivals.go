@@ -11,7 +11,9 @@ import (
 
 const (
 	// rivalLook separates the looks for other sockets on the port. No event tells of a bind.
-	rivalLook = 250 * time.Millisecond
+	// While datagrams arrive, which such a socket might miss, the looks come every busyRivalLook,
+	// or as much later as keeps them to one part in rivalShare of the time.
+	rivalLook, busyRivalLook, rivalShare = 250 * time.Millisecond, 20 * time.Millisecond, 200
 	// connectedLately is how long a connected one counts once it has gone. A server that
 	// makes one for each client is about to make the next.
 	connectedLately = time.Minute
@@ -43,13 +45,19 @@ func (a *attachment) watchRivals() {
 	h.Retain()
 	go func() {
 		defer h.Close()
-		for {
+		for pause, received := rivalLook, uint64(0); ; {
 			select {
 			case <-life.Done():
 				return
-			case <-time.After(rivalLook):
+			case <-time.After(pause):
 			}
-			if look() {
+			start, before := time.Now(), received
+			changed := look()
+			pause = min(max(rivalShare*time.Since(start), busyRivalLook), rivalLook)
+			if received, _ = s.core.Received(); received == before || a.rivalled.Load() {
+				pause = rivalLook
+			}
+			if changed {
 				s.readdress()
 			}
 		}

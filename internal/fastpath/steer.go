@@ -23,6 +23,7 @@ type Target struct {
 	Gated4, Gated6 bool
 	// Except are sources that the kernel is to get, for the link's other leases too.
 	Except []netip.Prefix
+	Yields bool          // see bpf.Rule
 	Stamp  bool          // see bpf.Rule
 	Shared *SharedSocket // nil without SO_REUSEPORT
 }
@@ -78,7 +79,7 @@ func (l *Lease) steer(t Target) error {
 	s.gated4, s.gated6 = t.Gated4, t.Gated6
 	s.model = bpf.Rule{
 		Peer: packet.Bare(t.Peer), MAC: t.MAC, VLAN: l.filter.link.VLAN, Base: l.base(), Queues: t.Queues, MaxFrame: maxFrame,
-		Stamp: t.Stamp, Roaming: l.Veth() && t.Queues > 1,
+		Stamp: t.Stamp, Yields: t.Yields, Roaming: l.Veth() && t.Queues > 1,
 	}
 	var rules []bpf.Rule
 	for _, local := range t.Locals {

@@ -69,9 +69,14 @@ func TestAClientsOwnSocketGetsItsDatagramsBesideAnAdoptedOne(t *testing.T) {
 		defer e.Close()
 		awaitRings(t, e)
 		client := nettest.DialUDP(t, p.B.Host, at)
-		own := sharer(t, p.A.Host, unix.SO_REUSEADDR, at, nettest.AddrPort(client.LocalAddr()))
-		awaitRivalled(t, e)
-		_, err := client.Write([]byte("mine"))
+		_, err := client.Write([]byte("hello"))
+		nettest.Check(t, err)
+		_, from := nettest.Read(t, e)
+		if n := e.Stats().KernelReceived; n > 0 {
+			t.Errorf("the kernel received %d", n)
+		}
+		own := sharer(t, p.A.Host, unix.SO_REUSEADDR, at, from)
+		_, err = client.Write([]byte("mine"))
 		nettest.Check(t, err)
 		nettest.Read(t, own)
 	})
