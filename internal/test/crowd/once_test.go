@@ -29,7 +29,6 @@ var servers = map[string]dgram.Config{
 	"auto":   {},
 	"kernel": {Path: dgram.PathKernel},
 	"xdp":    {Path: dgram.PathXDP},
-	"roomy":  {Path: dgram.PathXDP, RxRing: 16384, Endpoints: 1},
 }
 
 // serveUntilEOF reads all that its peers send, until its standard input ends.
@@ -113,8 +112,10 @@ func callAtOnce(t testing.TB, kind string, clients int, patience time.Duration) 
 }
 
 func TestClientsCallAtOnce(t *testing.T) {
-	if lost := callAtOnce(t, "kernel", 2000, nettest.Patience/2); lost > 0 {
-		t.Errorf("%d clients lost their first message", lost)
+	for kind, clients := range map[string]int{"kernel": 2000, "xdp": 3000} { // which is more than a ring holds
+		if lost := callAtOnce(t, kind, clients, nettest.Patience/2); lost > 0 {
+			t.Errorf("%s: %d clients lost their first message", kind, lost)
+		}
 	}
 }
 
