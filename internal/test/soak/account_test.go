@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
@@ -96,9 +97,25 @@ func (s *stream) account(t *testing.T) {
 	if f.missing > rx.Dropped {
 		t.Errorf("%d datagrams vanished, and no counter has them", f.missing-rx.Dropped)
 	}
+	s.checkOrder(t)
 	if f.failed+s.refused == 0 {
 		t.Error("no send met a fault")
 	}
+}
+
+// checkOrder excuses only what a socket suffers too: as the kernel sends what has waited for
+// a next hop, it lets new datagrams pass.
+func (s *stream) checkOrder(t *testing.T) {
+	t.Helper()
+	excused := make([]uint64, len(s.faults))
+	for _, n := range s.late {
+		i := slices.IndexFunc(s.faults, func(f span) bool { return f.after < n && n <= f.upTo })
+		if i < 0 || !s.faults[i].resolves || excused[i] == s.faults[i].kernelSent {
+			t.Fatalf("datagram %d was overtaken, in fault %d; %d were in all", n, i, len(s.late))
+		}
+		excused[i]++
+	}
+	t.Logf("%d were overtaken as they waited for their next hop", len(s.late))
 }
 
 // usage is what the process holds.

@@ -21,8 +21,8 @@ import (
 // round is the number of faults that has each kind at each end.
 const round = 12
 
-// fault injects the ith fault and repairs it.
-func (r *run) fault(i int, f nettest.Family) {
+// fault injects the ith fault and repairs it. It reports whether that empties a neighbour table.
+func (r *run) fault(i int, f nettest.Family) (resolves bool) {
 	t, s := r.t, r.streams[i%2]
 	t.Helper()
 	e, here, there := s.from, s.out, s.into
@@ -52,6 +52,7 @@ func (r *run) fault(i int, f nettest.Family) {
 		}
 		undo()
 	}
+	return kind <= 3
 }
 
 // takeDown chooses a moment when nothing is on its way into l. veth would free that,
@@ -76,6 +77,8 @@ func (r *run) receiveByKernel(e *dgram.Endpoint) {
 func prepare(t *testing.T, l *testenv.Link) {
 	t.Helper()
 	nettest.KeepPolling(t, l)
+	// With TSO, which needs this, veth goes round that queue while the peer has no program.
+	nettest.Check(t, l.SetFeature("tx-scatter-gather", false))
 	for name, value := range map[string]string{
 		"ipv4/conf/%s/arp_notify": "1", "ipv6/conf/%s/ndisc_notify": "1",
 		"ipv4/neigh/%s/retrans_time_ms": "100", "ipv6/neigh/%s/retrans_time_ms": "100", "ipv4/neigh/%s/locktime": "0",

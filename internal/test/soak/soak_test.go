@@ -48,7 +48,7 @@ func soak(t *testing.T, f nettest.Family, each uint64) {
 	var early usage
 	for i := range faults {
 		r.reach((i + 1) * each / (faults + 1))
-		r.during(func() { r.fault(int(i), f) })
+		r.during(func() (resolves bool) { return r.fault(int(i), f) })
 		if i == round-1 {
 			early = measure(t)
 		}
@@ -119,13 +119,13 @@ func (r *run) reach(n uint64) {
 
 // during runs a fault, waits until both directions have carried a whole window
 // on the fast path again, and notes which datagrams it can have touched.
-func (r *run) during(fault func()) {
+func (r *run) during(fault func() (resolves bool)) {
 	r.t.Helper()
 	for _, s := range r.streams {
 		s.faults = append(s.faults, span{after: s.highest.Load(), counts: s.count(r.t)})
 		s.faulty.Store(true)
 	}
-	fault()
+	resolves := fault()
 	for _, s := range r.streams {
 		var goal, slow uint64
 		r.until("the fast path to resume", func() bool {
@@ -139,6 +139,7 @@ func (r *run) during(fault func()) {
 	for _, s := range r.streams {
 		last := &s.faults[len(s.faults)-1]
 		last.upTo, last.counts = s.accepted.Load(), s.count(r.t).since(last.counts)
+		last.resolves = resolves
 		s.faulty.Store(false)
 	}
 }

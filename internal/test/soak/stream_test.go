@@ -51,6 +51,7 @@ func (s set) add(n uint64) bool {
 // and up to another. It has the counts of the time that the fault took.
 type span struct {
 	after, upTo uint64
+	resolves    bool // the fault has made the kernel look for the next hop again
 	counts
 }
 
@@ -66,10 +67,11 @@ type stream struct {
 	progress          chan struct{}
 	sending           sync.Mutex // held for each batch
 
-	failed, unconfirmed set    // the sender's
-	refused             uint64 // the sender's
-	received            set    // the receiver's
-	faults              []span // the injector's
+	failed, unconfirmed set      // the sender's
+	refused             uint64   // the sender's
+	received            set      // the receiver's
+	late                []uint64 // the receiver's: those that a later one had overtaken
+	faults              []span   // the injector's
 }
 
 func newStream(from, to *dgram.Endpoint, out, into *testenv.Link, limit uint64) *stream {
@@ -182,6 +184,8 @@ func (s *stream) receive() (wrong error) {
 			wrong = fmt.Errorf("corrupt datagram %x", m.Data)
 		case !s.received.add(n):
 			wrong = fmt.Errorf("datagram %d arrived twice", n)
+		case n < highest:
+			s.late = append(s.late, n)
 		}
 		highest = max(highest, n)
 	}
