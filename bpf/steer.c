@@ -392,7 +392,7 @@ static __always_inline __u32 dealt(struct run *run, struct xdp_md *ctx, const st
 
 	if (!(r->flags & ROAMING))
 		return ctx->rx_queue_index;
-	// Both are read, as Linux 6.1 refuses an offset that depends on the family.
+	// Both are loaded, as Linux 6.1 refuses a choice of offsets without CAP_PERFMON.
 	__be32 first = from[0], last = from[3];
 	run->hash = (bpf_ntohl(run->to.ipv6 ? last : first) * GOLDEN_RATIO + run->from_port) * GOLDEN_RATIO;
 	return (run->hash >> 16) % r->queues;
@@ -406,17 +406,18 @@ static __always_inline int rivalled(struct run *run, struct xdp_md *ctx)
 	struct bpf_sock *sk;
 
 	_Static_assert(sizeof(*t) <= sizeof(run->flow), "the tuple borrows the room of a key");
+	// Inside the branch, clang would merge these with IPv4's by an offset that Linux 6.1 refuses.
+	t->ipv6.sport = bpf_htons(run->from_port);
+	t->ipv6.dport = bpf_htons(run->to.port);
 	if (run->to.ipv6) {
 		copy_addr(t->ipv6.saddr, run->from);
 		copy_addr(t->ipv6.daddr, run->to.addr);
-		t->ipv6.sport = bpf_htons(run->from_port);
-		t->ipv6.dport = bpf_htons(run->to.port);
 		sk = bpf_sk_lookup_udp(ctx, t, sizeof(t->ipv6), BPF_F_CURRENT_NETNS, 0);
 	} else {
 		t->ipv4.saddr = *(const __be32 *)run->from;
 		t->ipv4.daddr = *(const __be32 *)run->to.addr;
-		t->ipv4.sport = bpf_htons(run->from_port);
-		t->ipv4.dport = bpf_htons(run->to.port);
+		t->ipv4.sport = t->ipv6.sport;
+		t->ipv4.dport = t->ipv6.dport;
 		sk = bpf_sk_lookup_udp(ctx, t, sizeof(t->ipv4), BPF_F_CURRENT_NETNS, 0);
 	}
 	if (!sk)
