@@ -156,6 +156,7 @@ func (o *order) reopenByCount() {
 	defer o.mu.Unlock()
 	o.count()
 	if o.heard == o.passed && now() >= o.doubtUntil {
+		o.tries.missedAt = 0
 		o.openAsCounted()
 	}
 }

@@ -19,8 +19,9 @@ const (
 // tries paces reopen.
 type tries struct {
 	due, pause time.Duration
-	lossy      bool // the kernel may have dropped some of what was passed
-	obliged    bool // the last try met that flag
+	lossy      bool          // the kernel may have dropped some of what was passed
+	obliged    bool          // the last try met that flag
+	missedAt   time.Duration // since when the count has been short at each try, or 0
 	overload   overload
 }
 
@@ -54,19 +55,39 @@ func (o *order) reopen(sleeper bool) {
 		t.overload.reset(o)
 		return
 	}
-	t.lossy = t.overload.look(o) || t.lossy
+	overflows := t.overload.look(o) || t.overload.shedding.Load()
+	t.lossy = t.lossy || overflows
 	for n := 0; n < mostSpilled && o.in.kept.Load() < maxLeftovers/2; {
 		o.count()
 		counted := o.passed
 		spilled := o.spillOnce()
 		if spilled == 0 {
+			if !overflows && o.awaitsStraggler(counted) {
+				return
+			}
 			o.openAndSettle(counted)
-			t.pause, t.lossy = 0, false
+			t.pause, t.missedAt = 0, 0
+			t.lossy = false
 			return
 		}
 		n += spilled
 	}
 	t.pause = min(2*max(t.pause, firstPause), longestPause)
+}
+
+// awaitsStraggler follows a read that found the socket empty, and reports whether the valves
+// are to stay closed for now. GRO keeps a flow's last datagram until the next poll, and a
+// busy CPU can put that off for longer than settle may wait.
+func (o *order) awaitsStraggler(counted int64) bool {
+	t := &o.tries
+	if o.heard >= counted {
+		t.lossy = false
+		return false
+	}
+	if t.missedAt == 0 {
+		t.missedAt = now()
+	}
+	return now()-t.missedAt < frameWait
 }
 
 func (o *order) wasObliged() (was bool) {

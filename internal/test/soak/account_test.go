@@ -2,6 +2,7 @@ package soak
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -125,9 +126,13 @@ type usage struct {
 
 func measure(t *testing.T) usage {
 	t.Helper()
-	debug.FreeOSMemory()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
+	heap := uint64(math.MaxUint64)
+	for range 3 { // at one moment, a backlog may be on its way through the heap
+		debug.FreeOSMemory()
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		heap = min(heap, m.HeapAlloc)
+	}
 	statm, err := os.ReadFile("/proc/self/statm")
 	nettest.Check(t, err)
 	var size, resident int
@@ -135,7 +140,7 @@ func measure(t *testing.T) usage {
 	nettest.Check(t, err)
 	fds, err := os.ReadDir("/proc/self/fd")
 	nettest.Check(t, err)
-	return usage{int(m.HeapAlloc >> 10), resident * os.Getpagesize() >> 10, len(fds), runtime.NumGoroutine()}
+	return usage{int(heap >> 10), resident * os.Getpagesize() >> 10, len(fds), runtime.NumGoroutine()}
 }
 
 // flat allows for what is in use at the moment of measuring.
