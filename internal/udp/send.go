@@ -63,6 +63,9 @@ func (s *Socket) AwaitRoom(most time.Duration) (room bool) {
 
 // Send implements batch.Socket.
 func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err error) {
+	if s.out.full && s.stillFull() {
+		return 0, 0, nil
+	}
 	ds = s.admit(ds[:min(len(ds), maxBatch)])
 	if len(ds) == 0 {
 		return 0, 1, errTooManyWaiting
@@ -106,6 +109,12 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 			return 0, 0, nil // the errors are about other datagrams, and still coming
 		}
 	}
+}
+
+// stillFull is far cheaper than a send that finds no room.
+func (s *Socket) stillFull() bool {
+	u := s.usage()
+	return u[unix.SK_MEMINFO_WMEM_ALLOC] >= u[unix.SK_MEMINFO_SNDBUF] && u[unix.SK_MEMINFO_SNDBUF] != 0
 }
 
 func (s *Socket) interruption(now bool) error {
