@@ -64,7 +64,7 @@ func TestStatShowsDropsByCause(t *testing.T) {
 			nettest.Check(t, err)
 			return e.Stats().Received+e.Stats().Dropped == sent
 		})
-		want, cause := e.Stats(), map[dgram.Path]string{dgram.PathXDP: "ring", dgram.PathKernel: "socket"}[path]
+		want, cause := e.Stats(), "socket" // which takes what a ring has no room for
 		r := sample(t, h).Inspected[0]
 		if r.Dropped == 0 || r.Dropped != want.Dropped || r.Received != want.Received || r.Path != path.String() || r.Local != addr ||
 			int(r.PID) != os.Getpid() || len(r.Drops) != 1 || r.Drops[0].Name != cause || r.Drops[0].Count != want.Dropped {

@@ -142,7 +142,7 @@ func (c *Conn) Stats() layer.Stats {
 
 // Drops are the parts of Stats.Dropped, but for Invalid.
 type Drops struct {
-	Ring   uint64 // found an RX ring full, or no free frame
+	Ring   uint64 // found no room in an RX ring during an overload, or no free frame
 	Socket uint64 // the kernel discarded them at the socket
 	Unread uint64 // were taken in, and never reached the application
 }
