@@ -173,7 +173,7 @@ func (s *supervisor) attach(ctx context.Context, sh *shift, sl *slot, after erro
 			r.Member = device
 		}
 		r.Earned, r.Rate = !s.asked(sl), max(sl.head().rate, busyRate)
-		r.Merged = &s.socket.Merged
+		r.Merged, r.Received = &s.socket.Merged, s.core.Received
 		if !isTaken(after) { // nothing but another try tells that it is free
 			r.After = after
 		}

@@ -70,6 +70,7 @@ type guard struct {
 	rate       float64    // that raised it
 	calm       time.Duration
 	returnAt   time.Time
+	others     others
 }
 
 // reading is the counters at one moment. Some need the program on, and some off.
@@ -84,6 +85,8 @@ func newGuard(d *device) *guard {
 		d:    d,
 		bulk: suspicion{text: "bulk traffic such as TCP comes in, which an XDP program there would slow", trial: bulkTrial, least: bulkRate / bulkFrame},
 		runs: suspicion{text: "datagrams come as GSO runs, which the kernel delivers faster", trial: runTrial, least: runRate},
+
+		others: others{suspicion: suspicion{text: "much of its traffic is for other sockets, which an XDP program there would slow"}},
 	}
 }
 
@@ -186,6 +189,7 @@ func (g *guard) look() time.Duration {
 		return lookInterval
 	case g.harm.Load() != nil:
 		g.lookDetached()
+	case g.leavesToOthers():
 	case !g.lookAttached():
 		return 0
 	}
@@ -303,8 +307,9 @@ func (g *guard) confirm(s *suspicion) {
 
 func (g *guard) carriesBulk(before, after reading) bool {
 	bytes := after.rate(before, after.linkBytes, before.linkBytes)
-	frame := float64(g.d.host.Current(g.d.link).MTU + overhead)
-	return bytes >= bulkRate && bytes > frame*after.rate(before, after.linkPackets, before.linkPackets)
+	// Two frames' worth is no bulk yet: a sender of mixed sizes merges pairs.
+	pair := 2 * float64(g.d.host.Current(g.d.link).MTU+overhead)
+	return bytes >= bulkRate && bytes > pair*after.rate(before, after.linkPackets, before.linkPackets)
 }
 
 func (g *guard) setHarm(s *suspicion) {
