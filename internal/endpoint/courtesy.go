@@ -5,10 +5,17 @@ import (
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
-// calmSpins is how many spins go without a look at the run queues, after one that found them empty.
-const calmSpins = 64
+const (
+	// calmSpins is how many spins go without a look at the run queues, after one that found them empty.
+	calmSpins = 64
+	// A receiver that waits behind more than mostReady goroutines, or for longer than
+	// longestYield, falls behind its traffic. Then crowdedSpins go without a yield.
+	mostReady, longestYield = 256, 2 * time.Millisecond
+	crowdedSpins            = 1024
+)
 
 // courtesy keeps a spin from holding up goroutines that are ready to run, such as
 // the handlers that its caller has just started. It does not yield blindly, as that
@@ -20,11 +27,18 @@ func (c *courtesy) yield() {
 		c.calm.Store(left - 1)
 		return
 	}
-	if runQueues.occupied() {
+	switch ready := runQueues.length(); {
+	case ready == 0:
+		c.calm.Store(calmSpins)
+	case ready > mostReady:
+		c.calm.Store(crowdedSpins)
+	default:
+		start := now()
 		runtime.Gosched()
-		return
+		if now()-start > longestYield {
+			c.calm.Store(crowdedSpins)
+		}
 	}
-	c.calm.Store(calmSpins)
 }
 
 // schedulerGauge asks the runtime without allocating.
@@ -35,11 +49,11 @@ type schedulerGauge struct {
 
 var runQueues = schedulerGauge{sample: [1]metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}}
 
-func (g *schedulerGauge) occupied() bool {
+func (g *schedulerGauge) length() uint64 {
 	if !g.mu.TryLock() { // no receiver waits for another
-		return false
+		return 0
 	}
 	defer g.mu.Unlock()
 	metrics.Read(g.sample[:])
-	return g.sample[0].Value.Uint64() > 0
+	return g.sample[0].Value.Uint64()
 }

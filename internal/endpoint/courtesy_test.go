@@ -21,7 +21,7 @@ func TestASpinLetsReadyGoroutinesRunFirst(t *testing.T) {
 }
 
 func TestALookAtTheRunQueuesDoesNotAllocate(t *testing.T) {
-	if n := testing.AllocsPerRun(100, func() { runQueues.occupied() }); n != 0 {
+	if n := testing.AllocsPerRun(100, func() { runQueues.length() }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
