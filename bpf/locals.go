@@ -1,7 +1,6 @@
 package bpf
 
 import (
-	"errors"
 	"net/netip"
 )
 
@@ -12,7 +11,7 @@ const maxLocals = 1 << 16
 // have to be unicast. The longest matching prefix decides, and no match means false.
 // After an error the kernel gets the frames for those not yet set.
 func (p *Program) SetLocals(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	return p.under(&p.slowMu, "set locals", func() error {
+	return p.changeSlowly("set locals", func() error {
 		if err := checkPrefixes(vlan, verdicts); err != nil {
 			return err
 		}
@@ -20,7 +19,7 @@ func (p *Program) SetLocals(vlan uint16, verdicts map[netip.Prefix]bool) error {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.hasLocals[vlan] = true
-		return errors.Join(err, p.emptyCache())
+		return err
 	})
 }
 

@@ -37,6 +37,7 @@ type Program struct {
 	link       link.Link    // nil with a folder, which then holds the attachment
 	folder     *pin.Folder
 	generation uint64 // of the program's cache
+	changes    int    // that are under way
 	valves     []byte // that map, once it is mapped
 
 	// These are written under both locks, so either is enough to read them.
@@ -180,16 +181,31 @@ func (p *Program) Close() error {
 
 // locked runs fn under mu, for a change of what the program may have cached.
 func (p *Program) locked(op string, fn func() error) error {
-	return p.under(&p.mu, op, func() error { return errors.Join(p.beginChange(), fn(), p.emptyCache()) })
+	return p.under(&p.mu, op, func() error { return errors.Join(p.noteChanges(1), fn(), p.noteChanges(-1)) })
 }
 
-// beginChange makes the generation odd, until emptyCache. Both need mu.
-func (p *Program) beginChange() error { return p.setGeneration((p.generation + 1) | 1) }
+// changeSlowly is change for an fn that takes long, and so runs under slowMu.
+func (p *Program) changeSlowly(op string, fn func() error) error {
+	note := func(more int) error {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return p.noteChanges(more)
+	}
+	return p.under(&p.slowMu, op, func() error { return errors.Join(note(1), fn(), note(-1)) })
+}
 
-func (p *Program) emptyCache() error { return p.setGeneration((p.generation | 1) + 1) }
+// noteChanges counts those that are under way. Like emptyCache it needs mu.
+func (p *Program) noteChanges(more int) error {
+	p.changes += more
+	return p.emptyCache()
+}
 
-func (p *Program) setGeneration(generation uint64) error {
-	p.generation = generation
+// emptyCache starts a generation, which is odd during a change.
+func (p *Program) emptyCache() error {
+	p.generation = (p.generation | 1) + 1
+	if p.changes > 0 {
+		p.generation++
+	}
 	return p.objs.Generation.Put(uint32(0), p.generation)
 }
 

@@ -27,11 +27,8 @@ var passAll = map[netip.Prefix]bool{
 // If all VLANs together would have over MaxSources prefixes, the kernel gets all of
 // this VLAN's frames until a set fits. That is no error.
 func (p *Program) SetSources(vlan uint16, verdicts map[netip.Prefix]bool) error {
-	return p.under(&p.slowMu, "set sources", func() error {
-		err := p.setSources(vlan, verdicts)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return errors.Join(err, p.emptyCache())
+	return p.changeSlowly("set sources", func() error {
+		return p.setSources(vlan, verdicts)
 	})
 }
 

@@ -156,13 +156,13 @@ func (o *order) reopenByCount() {
 	defer o.mu.Unlock()
 	o.count()
 	if o.heard == o.passed && now() >= o.doubtUntil {
-		o.tries.missedAt = 0
 		o.openAsCounted()
 	}
 }
 
 // openAsCounted opens the valves that have passed nothing since the last count.
 func (o *order) openAsCounted() {
+	o.tries.missedAt = 0
 	o.unsettled.Store(false)
 	if !o.mayOpen() {
 		o.unsettled.Store(true)

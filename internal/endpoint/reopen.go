@@ -10,7 +10,7 @@ import (
 const (
 	// passWait outlasts the way of a datagram from the program to the socket. One that the
 	// count says is still to come gets longPassWait, as GRO can hold it for a tick.
-	passWait, longPassWait = 100 * time.Microsecond, 2 * time.Millisecond
+	passWait, longPassWait = 250 * time.Microsecond, 2 * time.Millisecond
 	// The pause before a try to reopen doubles while the socket has more than mostSpilled.
 	firstPause, longestPause = time.Millisecond, 8 * time.Millisecond
 	mostSpilled              = 2048
@@ -22,6 +22,7 @@ type tries struct {
 	lossy      bool          // the kernel may have dropped some of what was passed
 	obliged    bool          // the last try met that flag
 	missedAt   time.Duration // since when the count has been short at each try, or 0
+	missed     int64         // what had been passed by then
 	overload   overload
 }
 
@@ -84,8 +85,8 @@ func (o *order) awaitsStraggler(counted int64) bool {
 		t.lossy = false
 		return false
 	}
-	if t.missedAt == 0 {
-		t.missedAt = now()
+	if t.missedAt == 0 || o.heard >= t.missed { // those of the last try have come
+		t.missedAt, t.missed = now(), counted
 	}
 	return now()-t.missedAt < frameWait
 }
@@ -148,8 +149,8 @@ func (o *order) settle(expected uint64, sure bool) (border uint64) {
 	border = spill.end()
 	for closedAgain := false; ; {
 		waited := now() - start
-		empty := o.spillOnce() == 0
-		closedAgain = closedAgain || o.count()&valve.Closed != 0
+		o.spillOnce()
+		closedAgain = closedAgain || !o.count().Clear()
 		end := spill.end()
 		if closedAgain {
 			border = max(border, min(end, expected))
@@ -157,10 +158,12 @@ func (o *order) settle(expected uint64, sure bool) (border uint64) {
 			border = end
 		}
 		switch {
-		case end >= expected && (sure || closedAgain):
+		case end >= expected && sure:
 			return border
-		case empty && waited >= passWait && !sure, waited >= longPassWait:
-			o.heard = o.passed
+		case end >= expected && waited >= passWait:
+			return border
+		case waited >= longPassWait:
+			o.heard += int64(expected - end) // the kernel has dropped them
 			return border
 		}
 	}
