@@ -67,7 +67,7 @@ bench-interop:
 
 soak:
 	go test -c -o bin/soak.test ./internal/test/soak
-	$(SUDO) bin/soak.test -test.run '^TestSoak$$' -test.v -test.timeout 40m -datagrams 100000000 $(ARGS)
+	$(SUDO) bin/soak.test -test.run '^TestSoak$$' -test.v -test.timeout 40m -strict-order -datagrams 100000000 $(ARGS)
 
 test-vm:
 	@$(NEED) xz:xz-utils

@@ -22,7 +22,6 @@ type tries struct {
 	lossy      bool          // the kernel may have dropped some of what was passed
 	obliged    bool          // the last try met that flag
 	missedAt   time.Duration // since when the count has been short at each try, or 0
-	missed     int64         // what had been passed by then
 	overload   overload
 }
 
@@ -85,8 +84,8 @@ func (o *order) awaitsStraggler(counted int64) bool {
 		t.lossy = false
 		return false
 	}
-	if t.missedAt == 0 || o.heard >= t.missed { // those of the last try have come
-		t.missedAt, t.missed = now(), counted
+	if t.missedAt == 0 {
+		t.missedAt = now()
 	}
 	return now()-t.missedAt < frameWait
 }

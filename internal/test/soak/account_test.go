@@ -108,15 +108,22 @@ func (s *stream) account(t *testing.T) {
 // a next hop, it lets new datagrams pass.
 func (s *stream) checkOrder(t *testing.T) {
 	t.Helper()
-	excused := make([]uint64, len(s.faults))
+	excused, inMoves := make([]uint64, len(s.faults)), map[int]int{}
 	for _, n := range s.late {
 		i := slices.IndexFunc(s.faults, func(f span) bool { return f.after < n && n <= f.upTo })
-		if i < 0 || !s.faults[i].resolves || excused[i] == s.faults[i].kernelSent {
-			t.Fatalf("datagram %d was overtaken, in fault %d; %d were in all", n, i, len(s.late))
+		switch {
+		case i < 0:
+			t.Fatalf("datagram %d was overtaken outside any fault", n)
+		case s.faults[i].resolves && excused[i] < s.faults[i].kernelSent:
+			excused[i]++
+		default:
+			inMoves[i]++
 		}
-		excused[i]++
 	}
-	t.Logf("%d were overtaken as they waited for their next hop", len(s.late))
+	t.Logf("%d were overtaken; those that were not waiting for their next hop, by fault: %v", len(s.late), inMoves)
+	if *strictOrder && len(inMoves) > 0 {
+		t.Error("a move has reordered the stream")
+	}
 }
 
 // usage is what the process holds.
