@@ -77,13 +77,14 @@ type programs struct {
 	folder, namespace, ipvs *os.File // each may be nil
 	failure                 error    // of the last open
 	hooks                   hookLinks
+	list                    hookList
 	found                   string
 	known                   bool // found is a reading
 }
 
 // open runs in the namespace. It follows the process to another cgroup.
 func (p *programs) open() {
-	var errs [2]error
+	var errs [3]error
 	if p.namespace == nil {
 		p.namespace, errs[0] = os.Open("/proc/thread-self/ns/net")
 	}
@@ -96,10 +97,12 @@ func (p *programs) open() {
 		_ = p.folder.Close()
 		p.folder, errs[1] = os.Open(folder)
 	}
+	errs[2] = p.list.open()
 	p.failure = errors.Join(errs[:]...)
 }
 
 func (p *programs) close() {
+	p.list.close()
 	for _, f := range []*os.File{p.folder, p.namespace, p.ipvs} {
 		_ = f.Close()
 	}
@@ -134,12 +137,14 @@ func (p *programs) find() (string, error) {
 	if found, err := attached(int(p.namespace.Fd()), 0, ebpf.AttachSkLookup); found || err != nil {
 		return "an sk_lookup BPF program picks the sockets (see `bpftool link`)", err
 	}
+	found, err := p.list.hasProgram()
 	for _, hook := range p.hooks.read() {
-		if hook != unix.NF_INET_FORWARD {
-			return "a BPF program is on a netfilter hook (see `bpftool net`)", nil
-		}
+		found = found || hook != unix.NF_INET_FORWARD
 	}
-	return "", nil
+	if found {
+		return "a BPF program is on a netfilter hook (see `bpftool net`)", nil
+	}
+	return "", err
 }
 
 // attached reports whether a program is at any of the points of target, which is

@@ -44,7 +44,7 @@ var nics = []nic{
 var modules = []string{
 	"virtio_pci", "virtio_net", "igb", "e1000e", "veth", "8021q", "bonding", "cls_u32", "sch_ingress",
 	// On older kernels nf_tables needs a CRC that it does not name as a dependency.
-	"crc32c_generic", "nf_tables", "nft_ct", "nf_conntrack_netlink",
+	"crc32c_generic", "nf_tables", "nft_ct", "nf_conntrack_netlink", "nfnetlink_hook",
 }
 
 // Run is one boot: a kernel, a NIC, and the mode that Info must show on it.

@@ -34,6 +34,10 @@ func main() {
 		_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 	case inVM && os.Getppid() == 1:
 		runTests(config)
+	case inVM && os.Getenv(envAskHook) != "":
+		if err := openAsUser(config, os.Getenv(envAskHook)); err != nil {
+			fmt.Println(err)
+		}
 	case inVM && os.Getenv(envHold) != "":
 		config.Pin = os.Getenv(envPin)
 		hold(config)
@@ -79,6 +83,7 @@ func runTests(config dgram.Config) {
 			{Name: "ReusePort", F: b.testReusePort},
 			{Name: "Pin", F: b.testPin},
 			{Name: "Firewall", F: b.testFirewall},
+			{Name: "Hook", F: b.testHook},
 			{Name: "Bond", F: b.testBond},
 		}...)
 	}
