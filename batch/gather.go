@@ -46,7 +46,7 @@ func (q *Queue) Gather(path *connect.Path, connected bool, ds []Gathered, note f
 			if d.Peer.IsValid() || d.Local.IsValid() {
 				break
 			}
-		} else if d.Peer.Port() == 0 || !path.Aim(d.Peer, d.Local) || q.choice.gated && !q.chosen(path, size) {
+		} else if d.Peer.Port() == 0 || !path.Aim(d.Peer, d.Local) || !q.chosen(path, size) {
 			break
 		}
 		seq++

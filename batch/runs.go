@@ -170,6 +170,9 @@ func (q *Queue) PutRun(path *connect.Path, ps [][]byte, o Options, least int) (n
 	d.ECN = o.ECN
 	l := q.laneOf(path.Interface, path.Member)
 	if l == nil || size >= path.Fits {
+		if l != nil && path.Fits > 0 && l.around() != bySocket {
+			return 0
+		}
 		return q.writeRun(&d, ps, runLength(ps, MaxRun), o.More)
 	}
 	if q.runs.allowed && runLength(ps, least) == least && q.gains(l, path, size) && (q.gate == nil || q.gate.Admitted(path)) {

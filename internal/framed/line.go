@@ -60,7 +60,8 @@ func (l *line) round() time.Duration {
 		l.mu.Lock()
 		moved := latest > l.latest
 		l.latest = max(l.latest, latest)
-		if stalled && !moved { // it keeps its place
+		// It keeps its place, unless nothing has left at all: then its lane may be stuck, and no other.
+		if stalled && !moved && l.latest != before {
 			break
 		}
 		l.waiting[0] = nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdpfab/xdpfab/internal/napi"
+	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/udp"
 )
 
@@ -105,7 +106,14 @@ func (s *front) stepAside() bool {
 
 func (s *front) salvage(from *udp.Socket, bound netip.Addr) {
 	reader := from.NewReader(bound)
-	reader.Sieve.Store(s.feed.Socket.Sieve.Load())
+	sieve := s.feed.Socket.Sieve.Load()
+	if peer := s.feed.Socket.Where().Peer; peer.IsValid() && from == s.Socket { // which was bound before it was connected
+		others := sieve
+		sieve = new(func(m *packet.Message, a udp.Arrival) bool {
+			return packet.Bare(m.Peer) == packet.Bare(peer) && (others == nil || (*others)(m, a))
+		})
+	}
+	reader.Sieve.Store(sieve)
 	s.feed.Core.Salvage(reader)
 }
 

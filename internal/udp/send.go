@@ -26,7 +26,7 @@ type sender struct {
 	// shortRuns is set once the kernel, older than 6.9, has refused more than
 	// maxBatch segments.
 	shortRuns bool
-	// full is set while the last Send has found no room.
+	// full is set from a Send that has found no room until there is some.
 	full bool
 	// unlabelled is set once the kernel has refused a flow label. It wants a lease for
 	// each while some socket in the namespace has an exclusive one.
@@ -48,7 +48,13 @@ type scratch struct {
 var scratches = spare.List[scratch]{New: func() *scratch { return new(scratch) }}
 
 // Full implements endpoint.Socket. It is for the user of Send.
-func (s *Socket) Full() bool { return s.out.full }
+func (s *Socket) Full() bool {
+	if s.out.full { // a look is far cheaper than a send that finds no room
+		u := s.usage()
+		s.out.full = u[unix.SK_MEMINFO_WMEM_ALLOC] >= max(u[unix.SK_MEMINFO_SNDBUF], 1)
+	}
+	return s.out.full
+}
 
 // AwaitRoom implements endpoint.Socket. It holds a thread, but an endpoint has only one such waiter.
 func (s *Socket) AwaitRoom(most time.Duration) (room bool) {
@@ -63,7 +69,7 @@ func (s *Socket) AwaitRoom(most time.Duration) (room bool) {
 
 // Send implements batch.Socket.
 func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err error) {
-	if s.out.full && s.stillFull() {
+	if s.Full() {
 		return 0, 0, nil
 	}
 	ds = s.admit(ds[:min(len(ds), maxBatch)])
@@ -109,12 +115,6 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 			return 0, 0, nil // the errors are about other datagrams, and still coming
 		}
 	}
-}
-
-// stillFull is far cheaper than a send that finds no room.
-func (s *Socket) stillFull() bool {
-	u := s.usage()
-	return u[unix.SK_MEMINFO_WMEM_ALLOC] >= u[unix.SK_MEMINFO_SNDBUF] && u[unix.SK_MEMINFO_SNDBUF] != 0
 }
 
 func (s *Socket) interruption(now bool) error {
