@@ -19,6 +19,10 @@ type gsoRefusal struct {
 	at   time.Time
 }
 
+func mayRefuseGSO(errno unix.Errno) bool {
+	return errno == unix.EINVAL || errno == unix.EIO || errno == unix.EMSGSIZE
+}
+
 // refuseGSO notes that the kernel took one by one what it refused as a GSO send. EIO
 // says that the device lacks a feature; the other errors may be about the size.
 func (s *sender) refuseGSO(link, size int, errno unix.Errno) {

@@ -94,7 +94,7 @@ func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err erro
 			return first + done - 1, 0, nil
 		case errno == unix.EAGAIN:
 			return 0, 0, nil
-		case first > 1 && (errno == unix.EINVAL || errno == unix.EIO || errno == unix.EMSGSIZE):
+		case first > 1 && mayRefuseGSO(errno):
 			refusal = errno // this route takes no GSO, or none of this size
 			first, gso = 1, false
 			continue
