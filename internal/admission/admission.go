@@ -11,11 +11,12 @@ import (
 
 // admission is a flow of which a direction may take the rings.
 type admission struct {
-	used atomic.Bool // since it was renewed
+	uses atomic.Uint32 // since it was renewed, up to repaying; a burst may count as one
 	// onlyAnswers limits the sends on the ring to the tick in which the flow was last heard,
 	// and the next. What was heard would have made a deleted entry again.
 	onlyAnswers atomic.Bool
 	heard       atomic.Uint32
+	onSocket    bool // that has kept its last send off the ring; guarded by Config.Sending
 
 	// The rest is the keeper's.
 	flow     Flow
@@ -31,8 +32,8 @@ type admission struct {
 }
 
 func (a *admission) use() {
-	if !a.used.Load() {
-		a.used.Store(true)
+	if a.uses.Load() < repaying {
+		a.uses.Add(1)
 	}
 }
 

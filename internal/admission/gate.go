@@ -20,6 +20,9 @@ import (
 // maxWaiting bounds the flows that wait to be judged, and maxAdmitted those that have been.
 const maxWaiting, maxAdmitted = 1024, 1 << 16
 
+// few flows cost next to nothing, however slow they are. With more a gate is crowded.
+const few = 64
+
 // Flow is one conversation on one interface. Its addresses have no zones.
 type Flow struct {
 	Link        int
@@ -38,7 +41,7 @@ type Config struct {
 	// AdmitInbound has the steering program redirect f for some time. 0 ends that.
 	AdmitInbound func(f Flow, lasts time.Duration)
 	// Sending is the lock that callers hold for Admitted. Closed runs under it
-	// whenever Admitted has to be asked again, and Moving when a flow's sends are to leave the socket.
+	// whenever Admitted has to be asked again, and Moving when a flow's sends change lanes, which implies that.
 	Sending sync.Locker
 	Closed  func()
 	Moving  func()
@@ -54,6 +57,7 @@ type Gate struct {
 	wake     chan struct{}
 	ended    atomic.Bool
 	full     atomic.Bool   // waiting is
+	crowded  atomic.Bool   // see few
 	ticks    atomic.Uint32 // the keeper's
 
 	mu       sync.RWMutex
@@ -89,7 +93,7 @@ func (g *Gate) Attempt(f Flow) { g.count(f, outward, 1) }
 
 // count never waits. A flow that finds no room comes again with later datagrams.
 func (g *Gate) count(f Flow, d direction, datagrams int) {
-	if g.full.Load() || !worthAsking(gatedFlow{f, g.id}, d, datagrams) {
+	if g.full.Load() || !worthAsking(gatedFlow{f, g.id}, d, datagrams, g.crowded.Load()) {
 		return
 	}
 	g.mu.Lock()
@@ -98,12 +102,18 @@ func (g *Gate) count(f Flow, d direction, datagrams int) {
 		return
 	}
 	g.waiting = append(g.waiting, candidate{flow: f, direction: d})
-	g.full.Store(len(g.waiting) == maxWaiting)
+	g.noteSize()
 	if !g.keeping {
 		g.keeping = true
-		go (&keeper{Gate: g}).run()
+		go (&keeper{Gate: g, credit: questions}).run()
 	}
 	g.rouse()
+}
+
+// noteSize needs g.mu.
+func (g *Gate) noteSize() {
+	g.full.Store(len(g.waiting) == maxWaiting)
+	g.crowded.Store(len(g.waiting)+len(g.admitted) >= few)
 }
 
 func (g *Gate) rouse() {
@@ -120,7 +130,12 @@ func (g *Gate) Admitted(f Flow) bool {
 		return false
 	}
 	a.use()
-	return !a.onlyAnswers.Load() || g.ticks.Load()-a.heard.Load() <= 1
+	onSocket := a.onlyAnswers.Load() && g.ticks.Load()-a.heard.Load() > 1
+	if onSocket != a.onSocket {
+		a.onSocket = onSocket
+		g.cfg.Moving()
+	}
+	return !onSocket
 }
 
 // Heard notes the flows of what a link's ring has received for a port.

@@ -24,13 +24,16 @@ type rig struct {
 	inbound    time.Time // when that admission ends
 	prolonged  int
 	asked      int
-	begins     [2]bool // the rules accept a first datagram
+	moves      int
+	delay      time.Duration // of each question
+	begins     [2]bool       // the rules accept a first datagram
 }
 
 func newRig() *rig {
 	r := &rig{entry: true}
 	r.Gate = New(Config{
 		Describe: func(Flow) (f ruleset.Flow, left time.Duration, err error) {
+			time.Sleep(r.delay)
 			r.with(func() {
 				r.asked++
 				if r.entry {
@@ -53,7 +56,7 @@ func newRig() *rig {
 		},
 		Prolong:      func(_, _ netip.AddrPort, _ ruleset.Entry, _ time.Duration) { r.with(func() { r.prolonged++ }) },
 		AdmitInbound: func(_ Flow, lasts time.Duration) { r.with(func() { r.inbound = time.Now().Add(lasts) }) },
-		Sending:      r, Closed: func() {}, Moving: func() {}, Changed: func() {},
+		Sending:      r, Closed: func() {}, Moving: func() { r.moves++ }, Changed: func() {},
 	})
 	return r
 }
@@ -129,7 +132,7 @@ func (r *rig) crowd(flows int) (sending func(heard bool) int) {
 	for i := range all {
 		all[i] = flow
 		all[i].Peer = netip.AddrPortFrom(flow.Peer.Addr(), uint16(1+i))
-		r.Arrived(all[i], worthwhile)
+		r.Arrived(all[i], brisk)
 		time.Sleep(time.Millisecond)
 	}
 	return func(heard bool) (n int) {
@@ -178,4 +181,97 @@ func TestManyFlowsFollowTheirEntriesInTime(t *testing.T) {
 			}
 		})
 	}
+}
+
+// serve has each of many flows ask and be answered at an interval. It returns how many
+// took the ring the last time.
+func (r *rig) serve(flows int, interval, lasting time.Duration) (onRing int) {
+	for range lasting / interval {
+		onRing = 0
+		for i := range flows {
+			f := flow
+			f.Peer = netip.AddrPortFrom(flow.Peer.Addr(), uint16(1+i))
+			r.with(func() {
+				if r.Admitted(f) {
+					onRing++
+				} else {
+					r.Attempt(f)
+				}
+			})
+			if i%10 == 0 {
+				time.Sleep(10 * interval / time.Duration(flows))
+			}
+		}
+	}
+	return onRing
+}
+
+func TestOnlyFewFlowsAreAdmittedThatDoNotRepayIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const flows = 500
+		r := newRig()
+		defer r.End()
+		r.begins = [2]bool{true, true}
+		for _, step := range []struct {
+			interval time.Duration
+			most     int
+		}{{400 * time.Millisecond, few}, {100 * time.Millisecond, flows}, {time.Second, few}} {
+			if n := r.serve(flows, step.interval, 6*time.Second); n > step.most+1 || n < step.most-10 {
+				t.Errorf("with a datagram every %v, %d flows have the ring, want about %d", step.interval, n, step.most)
+			}
+		}
+	})
+}
+
+func TestQuestionsInVainAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.nat = true
+		r.serve(2000, 50*time.Millisecond, 3*time.Second)
+		r.End()
+		time.Sleep(2 * tick)
+		if r.asked > 3*410 {
+			t.Errorf("%d questions in 3 s", r.asked)
+		}
+	})
+}
+
+func TestNewFlowsDoNotDelayALookAtAnEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.delay = time.Millisecond
+		r.byKernel(outward, time.Second)
+		r.with(func() { r.entry = false })
+		for f := flow; f.Peer.Port() < 1000; {
+			f.Peer = netip.AddrPortFrom(f.Peer.Addr(), f.Peer.Port()+1)
+			r.Arrived(f, brisk)
+		}
+		time.Sleep(50 * time.Millisecond)
+		if r.byKernel(outward, 10*time.Millisecond) == 0 {
+			t.Error("the flow has the ring without its entry")
+		}
+		r.End()
+		time.Sleep(time.Second)
+	})
+}
+
+func TestEveryChangeOfLanesIsAnnounced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		defer r.End()
+		r.begins[inward] = true
+		sending := r.crowd(maxWatched + 1) // of which the last may only answer
+		sending(true)
+		r.with(func() { r.moves = 0 })
+		time.Sleep(3 * tick)
+		sending(false)
+		sending(true)
+		r.with(func() { r.entry = false })
+		time.Sleep(2 * tick)
+		r.with(func() {
+			if r.moves != 2+maxWatched {
+				t.Errorf("%d changes, want %d", r.moves, 2+maxWatched)
+			}
+		})
+	})
 }

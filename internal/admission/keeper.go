@@ -21,8 +21,12 @@ const (
 	// lifetime bounds an inbound admission, should the keeper be held up.
 	lifetime = idleAfter + renewal + 2*lap
 
-	// askPause follows each askBurst of new flows.
-	askBurst, askPause = 256, 10 * time.Millisecond
+	// repaying is how many uses renew an admission in a crowded gate.
+	repaying = 4
+
+	// Each tick allows that many questions about new flows. One that admits nothing saves
+	// nothing, and counts inVain more.
+	questions, inVain = 256, 31
 )
 
 var tooManyWatched = fmt.Sprintf("the rules let it through only while conntrack has its entry, and the endpoint has %d such flows already", maxWatched)
@@ -34,51 +38,60 @@ type keeper struct {
 	round   []*admission // the one to look at next is first
 	watched []*admission // of those
 	retries []candidate  // for the next tick
+	credit  int          // the questions that are left in this tick
 }
 
 func (k *keeper) run() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for k.hasWork() {
+		wake := k.wake
+		if k.credit <= 0 {
+			wake = nil
+		}
 		select {
-		case <-k.wake:
-			k.admitSome()
+		case <-wake:
+			k.admitNext()
 		case <-ticker.C:
 			k.goRound()
 		}
 	}
 }
 
+// hasWork counts spent credit as work, since a new keeper would have all of it.
 func (k *keeper) hasWork() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.keeping = !k.ended.Load() && len(k.waiting)+len(k.round)+len(k.retries) > 0
+	k.noteSize()
+	k.keeping = !k.ended.Load() && (len(k.waiting)+len(k.round)+len(k.retries) > 0 || k.credit < questions)
 	return k.keeping
 }
 
-func (k *keeper) admitSome() {
+// admitNext takes only one flow, so that no crowd of new ones holds up a tick.
+func (k *keeper) admitNext() {
 	k.mu.Lock()
-	n := min(len(k.waiting), askBurst)
-	some := k.waiting[:n]
-	k.waiting = k.waiting[n:]
-	k.full.Store(false)
+	if len(k.waiting) == 0 {
+		k.mu.Unlock()
+		return
+	}
+	c := k.waiting[0]
+	k.waiting = k.waiting[1:]
 	k.mu.Unlock()
-	for _, c := range some {
-		k.admit(c)
+	k.credit--
+	if !k.admit(c) {
+		k.credit -= inVain
 	}
-	if n == askBurst {
-		time.Sleep(askPause)
-		k.rouse()
-	}
+	k.rouse()
 }
 
-func (k *keeper) admit(c candidate) {
+// admit reports whether the candidate's direction is open.
+func (k *keeper) admit(c candidate) bool {
 	a, known := k.admitted[c.flow]
 	if !known {
 		a = &admission{flow: c.flow, renewed: time.Now()}
 	}
 	if k.ended.Load() || !known && len(k.round) == maxAdmitted {
-		return
+		return false
 	}
 	wasInbound := a.open[inward]
 	k.judge(a)
@@ -100,6 +113,7 @@ func (k *keeper) admit(c candidate) {
 		k.admitted[a.flow] = a
 		k.mu.Unlock()
 	}
+	return a.open[c.direction]
 }
 
 // note keeps for Refusal what holds up a direction that is in use.
@@ -144,11 +158,10 @@ func (k *keeper) setOpen(a *admission, open [2]bool) {
 		k.cfg.Sending.Lock()
 		if open[outward] {
 			k.outbound[a.flow] = a
-			k.cfg.Moving()
 		} else {
 			delete(k.outbound, a.flow)
-			k.cfg.Closed()
 		}
+		k.cfg.Moving()
 		k.cfg.Sending.Unlock()
 	}
 	if open[inward] && !was[inward] {
@@ -168,6 +181,7 @@ func (k *keeper) enqueue(a *admission) {
 
 func (k *keeper) goRound() {
 	k.ticks.Add(1)
+	k.credit = questions
 	k.cfg.Sending.Lock()
 	k.cfg.Closed() // so that the next send shows as a use, and is held to onlyAnswers
 	k.cfg.Sending.Unlock()
@@ -199,7 +213,7 @@ func (k *keeper) goRound() {
 
 // keep reports whether a flow stays admitted.
 func (k *keeper) keep(a *admission) bool {
-	used := a.used.Load()
+	used := a.uses.Load() > 0
 	if !used && time.Since(a.renewed) > idleAfter {
 		k.setOpen(a, [2]bool{})
 	}
@@ -211,9 +225,12 @@ func (k *keeper) keep(a *admission) bool {
 		return false
 	}
 	a.renewed = time.Now()
-	a.used.Store(false)
 	if e := a.judged.Entry; e.Exists {
 		k.cfg.Prolong(a.flow.Local, a.flow.Peer, e, k.wait())
+	}
+	if a.uses.Swap(0) < repaying && len(k.round) >= few {
+		k.setOpen(a, [2]bool{})
+		return false
 	}
 	if a.open[inward] {
 		k.cfg.AdmitInbound(a.flow, lifetime)

@@ -10,12 +10,13 @@ import (
 )
 
 const (
-	// worthwhile is the datagram with which a flow earns the cost of admitting it.
-	worthwhile = 3
+	// A flow is asked about with its worthwhile datagram, and in a crowded gate with its brisk
+	// one. A slower flow would save less than admitting and renewing it costs.
+	worthwhile, brisk = 3, 16
+	// forgetAfter is how long datagrams count towards those.
+	forgetAfter = 2 * time.Second
 	// askInterval separates questions about one flow, which under NAT are all in vain.
 	askInterval = time.Second
-	// forgetAfter is how long datagrams count towards that.
-	forgetAfter = 10 * time.Second
 )
 
 // gatedFlow is what the tally counts, in each direction.
@@ -40,25 +41,28 @@ var (
 	start = time.Now()
 )
 
-// entry is 30 bits of a flow's hash, its count in 2, and in 32 the millisecond of
+// entry is 27 bits of a flow's hash, its count in 5, and in 32 the millisecond of
 // its first datagram or of the last question about it.
 type entry uint64
 
-func (e entry) tag() uint64 { return uint64(e >> 34) }
+// asked is the count of a flow from a question on.
+const tagShift, asked = 37, 31
+
+func (e entry) tag() uint64 { return uint64(e >> tagShift) }
 
 // count is 0 once the entry is forgotten.
 func (e entry) count(now uint32) int {
 	if e.age(now) > forgetAfter {
 		return 0
 	}
-	return int(e >> 32 & 3)
+	return int(e >> 32 & asked)
 }
 
 func (e entry) age(now uint32) time.Duration { return time.Duration(now-uint32(e)) * time.Millisecond }
 
 // worth is the count, but 0 once the pause after a question is over, as the flow is most likely admitted.
 func (e entry) worth(now uint32) int {
-	if e.count(now) == worthwhile && e.age(now) >= askInterval {
+	if e.count(now) == asked && e.age(now) >= askInterval {
 		return 0
 	}
 	return e.count(now)
@@ -70,9 +74,9 @@ func (e entry) yieldsBefore(other entry, now uint32) bool {
 }
 
 // worthAsking counts datagrams, and reports whether it is time to ask about their flow.
-func worthAsking(f gatedFlow, d direction, datagrams int) bool {
+func worthAsking(f gatedFlow, d direction, datagrams int, crowded bool) bool {
 	hash, now := maphash.Comparable(seed, f), uint32(time.Since(start).Milliseconds())
-	bucket, tag := &tally()[hash%buckets], hash>>34^uint64(d)
+	bucket, tag := &tally()[hash%buckets], hash>>tagShift^uint64(d)
 	slot, e := &bucket[0], entry(bucket[0].Load())
 	for i := 1; i < len(bucket) && e.tag() != tag; i++ {
 		if other := entry(bucket[i].Load()); other.tag() == tag || other.yieldsBefore(e, now) {
@@ -80,15 +84,16 @@ func worthAsking(f gatedFlow, d direction, datagrams int) bool {
 		}
 	}
 	count, at := e.count(now), uint32(e)
-	if e.tag() != tag || count == 0 {
+	switch {
+	case e.tag() == tag && count == asked && e.age(now) < askInterval:
+		return false
+	case e.tag() != tag, count == 0, count == asked && crowded:
 		count, at = 0, now
 	}
-	if count == worthwhile && e.age(now) < askInterval {
-		return false
+	count += datagrams
+	if count >= brisk || count >= worthwhile && !crowded {
+		count, at = asked, now
 	}
-	if count = min(count+datagrams, worthwhile); count == worthwhile {
-		at = now
-	}
-	slot.Store(tag<<34 | uint64(count)<<32 | uint64(at))
-	return count == worthwhile
+	slot.Store(tag<<tagShift | uint64(count)<<32 | uint64(at))
+	return count == asked
 }

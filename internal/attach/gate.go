@@ -62,7 +62,8 @@ func (s *supervisor) setGate() {
 	if gatesIn || gatesOut {
 		g.Gate = s.newAdmissions(g)
 	}
-	if old := s.wall.gate.Swap(g.Gate); old != nil {
+	old := s.wall.gate.Swap(g.Gate)
+	if old != nil {
 		old.End()
 	}
 	var arrived func(*packet.Message, udp.Arrival)
@@ -87,7 +88,12 @@ func (s *supervisor) setGate() {
 	if gatesOut {
 		sends = g
 	}
-	s.core.Rearrange(func(q *batch.Queue) { q.SetGate(sends) })
+	s.core.Rearrange(func(q *batch.Queue) {
+		if old != nil || sends != nil {
+			q.ChangeLanes()
+		}
+		q.SetGate(sends)
+	})
 }
 
 // digest differs for nearly any two peers.
