@@ -17,7 +17,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 COST_PACKAGE := ./internal/attach
 FUZZTIME ?= 10s
 
-.PHONY: build build-all test test-upstream fuzz perf bench-build bench bench-setup bench-interop soak test-vm lint generate clean
+.PHONY: build build-all test test-upstream fuzz perf bench-build bench bench-setup bench-firewall bench-interop soak test-vm lint generate clean
 
 build:
 	CGO_ENABLED=0 go build -o bin/xdpfab ./cmd/xdpfab
@@ -59,6 +59,10 @@ bench: bench-build
 
 bench-setup:
 	go test $(AS_ROOT) -run '^$$' -bench . -count 5 -timeout 30m $(ARGS) ./internal/test/bench/setup
+
+bench-firewall:
+	@$(NEED) nft:nftables
+	go test $(AS_ROOT) -run '^$$' -bench . -benchtime 9x -timeout 30m $(ARGS) ./internal/test/bench/firewall
 
 bench-interop:
 	@$(NEED) dnsperf:dnsperf taskset:util-linux

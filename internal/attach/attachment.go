@@ -113,7 +113,7 @@ func (a *attachment) readRings() error {
 			Options: &s.opts, Core: s.core, Socket: s.socket, FD: a.shift.fd, Host: a.shift.host, Link: a.link,
 			Invalid: &s.invalid, InRuns: &a.lease.InRuns,
 		}, rx)
-		a.rx = append(a.rx, ring{rx.FD, feed, s.core.AddRing(&heardFeed{feed, &s.wall}, feed.Lookout)})
+		a.rx = append(a.rx, ring{rx.FD, feed, s.core.AddRing(&heardFeed{Feed: feed, wall: &s.wall}, feed.Lookout)})
 		a.refs.Add(1)
 	}
 	return nil

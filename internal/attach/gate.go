@@ -15,6 +15,7 @@ import (
 	"github.com/xdpfab/xdpfab/batch"
 	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/admission"
+	"github.com/xdpfab/xdpfab/internal/epoll"
 	"github.com/xdpfab/xdpfab/internal/fastpath"
 	"github.com/xdpfab/xdpfab/internal/host"
 	"github.com/xdpfab/xdpfab/internal/host/netfilter"
@@ -182,14 +183,21 @@ func (g *gate) routedBack(f admission.Flow) bool {
 	return err == nil && route.Kind == unix.RTN_UNICAST && route.Link == f.Link
 }
 
-// heardFeed tells the gate which admitted flows are in use.
+// heardFeed tells the gate which admitted flows are in use, and lets the firewall be followed amid a flood.
 type heardFeed struct {
 	*rxring.Feed
 	wall *firewall
+	read int // since the last WakeMonitor
 }
 
 func (f *heardFeed) Read(limit int, into []byte) []layer.Message {
+	const step = 64
 	ms := f.Feed.Read(limit, into)
+	f.read += len(ms)
+	if f.read >= step {
+		f.read = 0
+		epoll.WakeMonitor()
+	}
 	if g := f.wall.gate.Load(); g != nil && len(ms) > 0 {
 		g.Heard(f.Link.Index, f.Socket.Where().Local.Port(), ms)
 	}

@@ -2,6 +2,8 @@ package udp
 
 import (
 	"net/netip"
+
+	"github.com/xdpfab/xdpfab/internal/epoll"
 )
 
 // User is what a Socket tells and asks. No lock of the Socket's is held in these calls.
@@ -27,6 +29,7 @@ func (t *tally) add(s *Socket, datagrams int) {
 	const step = 64
 	*t += tally(datagrams)
 	if *t >= step {
+		epoll.WakeMonitor()
 		s.user.Traffic(int(*t))
 		*t = 0
 	}

@@ -110,12 +110,12 @@ func BenchmarkOneQuestionTracked(b *testing.B) {
 	compare(b, side{*rules, server("auto", endless)}, side{*rules, server("udp", endless)})
 }
 
-// The target is a socket's CPU time for a reply. The flows are admitted during the lead.
+// The target is a socket's CPU time for a reply. Flows that repay it are admitted during the lead.
 func BenchmarkBusyTrackedFlows(b *testing.B) {
-	for flows, lead := range map[int]time.Duration{6000: time.Second, 60_000: 7 * time.Second} {
+	for _, flows := range []int{6000, 60_000} {
 		b.Run(fmt.Sprint(flows), func(b *testing.B) {
 			subject := server("auto", flows)
-			subject.Lead = lead
+			subject.Lead = 2 * time.Second
 			compare(b, side{*rules, subject}, side{*rules, server("udp", flows)})
 		})
 	}
