@@ -1,6 +1,21 @@
 // Package batch is a send queue: it gathers datagrams, chooses for each between an
 // AF_XDP TX ring and a kernel socket, and gives each exactly one outcome. Most
 // programs want package dgram.
+//
+// # How an outcome is known
+//
+// AF_XDP's completion ring only says that a frame is free, also if it was dropped. In
+// zero-copy mode that is all there is. In copy mode the outcome follows from each kick's
+// errno and the ring's consumer index. So:
+//
+//   - The TX socket is apart from the RX sockets and never polled, as polling transmits
+//     and swallows the errno.
+//   - At most 32 frames are published, right before their kick. Published frames would
+//     leave after the next link-up, so a failed link closes the socket, which alone takes
+//     them back.
+//   - Kernels before 6.18 publish the index only when the ring runs dry, so a drop leaves
+//     its batch unconfirmed. That was seen on 6.1, 6.12, 6.16.3 and 6.17.13, and not on
+//     6.18.5.
 package batch
 
 import (

@@ -12,7 +12,15 @@ import (
 )
 
 // layoutVersion names the maps of maps.h and what the program does with them.
-// docs/pinning.md specifies it.
+// testdata/layout2.json records their types and sizes.
+//
+// There is a socket for each endpoint and each of the interface's most RX queues. An
+// endpoint's base is the index of its first socket. A new owner of the pins
+//
+//   - empties rules, peers, locals, sources, group_sources and flows;
+//   - writes an entry of epochs or valves, and zeroes one of counters, before its use;
+//   - finds sockets emptied by the kernel;
+//   - counts generation on, and leaves trails, cache and runs as they are.
 const layoutVersion = 2
 
 // LoadPinned is [Load] for a program that outlives the process, in the folder dir on

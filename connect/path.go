@@ -86,6 +86,10 @@ func (p *Path) From() netip.AddrPort { return p.from }
 // Label is the IPv6 flow label of what Put builds, for a kernel socket to use too. It is 0
 // without one, where it is the kernel's own, and on a multipath route, where the kernel would
 // choose the next hop by it.
+//
+// A connected endpoint keeps the label that the kernel gave its second datagram. Any other
+// flow gets one of ours when the rings first come, and keeps it. The kernel sends with its
+// own on a multipath route, and beside a socket with an exclusive label.
 func (p *Path) Label() uint32 {
 	if p.labels.source == 0 || p.multipath {
 		return 0

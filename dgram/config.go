@@ -34,6 +34,8 @@ type Config struct {
 	ReusePort bool
 	// SoleMember promises that no other socket of this host uses the endpoint's
 	// groups on its port, so that the rings may carry them. It needs Interface.
+	// A second socket on that port and interface gets EADDRINUSE. The kernel still
+	// does IGMP and MLD.
 	SoleMember bool
 	// Timestamps records when each datagram arrived, for Message.Time.
 	Timestamps bool
@@ -45,7 +47,9 @@ type Config struct {
 
 	// BusyPoll makes a receiver that waits amid a stream run the driver's poll loop
 	// itself, which takes that work off the other cores. Without it, that happens only
-	// on veth, for a fast stream from this library.
+	// on veth, for a fast stream from this library. On veth, other AF_XDP code that
+	// sends without a window can starve such a receiver. With ReusePort on one IPv6
+	// address there, or on a group, only BusyPoll polls, and only one queue.
 	BusyPoll bool
 	// Coalesce lets Write and its kin queue, as with More, while further datagrams are
 	// ready to be read. A server's replies then leave in batches, and a lone one at once.
@@ -116,7 +120,9 @@ type Config struct {
 	// Capture, if set, gets the endpoint's datagrams in both directions as a
 	// pcap stream. Each endpoint needs its own writer. Traffic never waits for
 	// it: Close and Abort give it at least 250 ms, and report a failed or
-	// incomplete capture.
+	// incomplete capture, so close the endpoint before the file. Beyond a backlog of
+	// 16 MiB, records are left out. Payloads, ports, peers and ECN are real; the other
+	// header fields are rebuilt, and a wildcard's sends show it as their source.
 	Capture io.Writer
 }
 

@@ -69,6 +69,8 @@ func (e *Endpoint) Close() error {
 
 // Abort releases the endpoint at once. What is still queued completes with
 // ErrAborted. Completions stay readable.
+//
+// An interface's last endpoint waits up to 100 ms for the program to be detached.
 func (e *Endpoint) Abort() error {
 	e.closed.Store(true)
 	return e.fail("close", e.c.Abort())

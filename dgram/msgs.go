@@ -92,6 +92,8 @@ func newUDPAddr(a netip.AddrPort) *net.UDPAddr {
 // another, the kernel sends the message. A class of ECN bits alone is added to Config.TOS.
 // N counts the bytes accepted, also in the message that failed. Any flag but
 // MSG_DONTWAIT is EINVAL.
+//
+// A message with a DSCP, TTL or interface other than the route's is not batched.
 func (e *Endpoint) WriteBatch(ms []ipv4.Message, flags int) (int, error) {
 	how := layer.AsSocket | layer.More
 	if bad := flags &^ cmsg.DontWait; bad != 0 {

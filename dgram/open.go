@@ -57,6 +57,9 @@ func (c Config) dial(ctx context.Context, network string, peer netip.AddrPort) (
 
 // Listen returns an unconnected endpoint bound to address. A multicast address
 // joins that group. ctx bounds the call, not the endpoint.
+//
+// As in package net, 224.0.0.0, ff02:: and the like name no group. They give a wildcard
+// with SO_REUSEADDR.
 func (c Config) Listen(ctx context.Context, network, address string) (*Endpoint, error) {
 	local, err := resolve(ctx, network, address)
 	if err != nil {

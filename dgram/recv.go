@@ -28,7 +28,8 @@ func (e *Endpoint) Recv(fn func(Message)) (int, error) {
 
 // TryRecv is Recv that never waits: it returns 0 and nil if nothing is there, after
 // a flush. So one loop can serve several endpoints. On the fast path, finding
-// nothing makes no system call, except amid a stream that is polled.
+// nothing makes no system call, except amid a stream that is polled. So what the
+// kernel socket carries shows a moment late.
 func (e *Endpoint) TryRecv(fn func(Message)) (int, error) {
 	if fn == nil {
 		return 0, e.fail("read", errNilFunc)

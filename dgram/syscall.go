@@ -16,6 +16,9 @@ import (
 // in before is left for its own reads. Stats and Capture miss what those two carry.
 //
 // Read and Write are EINVAL on a framed endpoint, and need Linux.
+//
+// It turns UDP_GRO off. The ReadFrom of x/net's PacketConn takes no type but *net.UDPConn:
+// use its ReadBatch, or [Endpoint.ReadMsgUDP].
 func (e *Endpoint) SyscallConn() (syscall.RawConn, error) {
 	if e.socket != nil {
 		e.socket.Expose()

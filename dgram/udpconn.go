@@ -72,6 +72,9 @@ func (e *Endpoint) WriteMsgUDPAddrPort(p, oob []byte, addr netip.AddrPort) (n, o
 func (e *Endpoint) SetReadBuffer(bytes int) error { return e.setBuffer(syscall.SO_RCVBUF, bytes) }
 
 // SetWriteBuffer is SetReadBuffer for the send buffer. The fast path's is Config.TxRing.
+//
+// The socket starts with the host's default, and has 4 MiB while datagrams wait for a next
+// hop.
 func (e *Endpoint) SetWriteBuffer(bytes int) error { return e.setBuffer(syscall.SO_SNDBUF, bytes) }
 
 func (e *Endpoint) setBuffer(name, bytes int) error {

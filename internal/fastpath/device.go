@@ -1,6 +1,23 @@
 // Package fastpath holds what the endpoints of a process share on one interface:
 // the XDP program, a UMEM for each queue, and the quotas of their frames. An
 // endpoint's share is a Lease.
+//
+// # Drivers
+//
+// Only veth, virtio-net, igb and e1000e have run. The tests simulate what was read in the
+// source of other drivers:
+//
+//   - ixgbe: a stop at a full RX ring, late completions, and the advice on the MTU.
+//   - i40e and ice: a poll that ends at a full ring, late completions, and the TX batch;
+//     on ice also the carrier's loss, and kicks that poll.
+//   - mlx5: its RX ring's size.
+//   - ENA and gve: the advice, and ENA's refusal.
+//   - hv_netvsc: a virtual function, and the advice on LRO.
+//
+// Link resets, missing NAPI IDs, the other limits on the MTU, mlx5's offloads, gve's queue
+// formats and zero-copy, and the loss of a virtual function's frames were only read.
+//
+// After SIGKILL in zero-copy, virtio-net may drop a few packets and log "bad gso".
 package fastpath
 
 import (

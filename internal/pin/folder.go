@@ -1,9 +1,31 @@
 // Package pin keeps an interface's XDP program in a folder on bpffs, where it
-// outlives its users. It knows the part of docs/pinning.md that holds for every
+// outlives its users. It knows the part of the layout that holds for every
 // layout version: the folder, its lock, the state, and the link or the slot.
 //
 // The folder's user may be less privileged than the caller. So every name is
 // resolved from the open folder, which is never a symbolic link.
+//
+// # What holds in every version
+//
+// Each interface has a folder net<cookie>-if<index>, with the network namespace's
+// SO_NETNS_COOKIE and the interface's index in decimal. For a VLAN it is the parent's, and
+// a bond has one for each member. Everything in such a folder is xdpfab's, and nothing
+// else is touched. Its owner holds an exclusive flock on it, and only the owner changes
+// anything. Numbers are in the host's byte order.
+//
+//   - state is an array with one entry of four u32: the layout version, the ID of our
+//     program, the ID of the one that it is replacing, and zero.
+//   - link is the XDP link. In its place, slot-<index> is another program's tail-call
+//     array, which others may only read. The slot is ours while it holds an ID from state.
+//   - no-ipsec is an empty folder, if that was promised.
+//
+// To replace a program, write state with version 0 and both IDs, update the link or the
+// slot, remove all names but those above, pin the new maps, and write the version last.
+// Version 0 is never valid, so the next owner finishes what a crash interrupted.
+//
+// A folder is renamed, under its lock, when its link turns out to hold the program of an
+// interface with another cookie or index. If a new interface needs the name first, the
+// folder gets the suffix -moved<link ID> until its own interface is opened.
 package pin
 
 import (

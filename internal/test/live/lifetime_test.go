@@ -78,7 +78,7 @@ func umems(t *testing.T) (total int) {
 	return total
 }
 
-// The figures are those of docs/architecture.md.
+// The figures are those of docs/production.md.
 func TestLockedMemoryIsAsDocumented(t *testing.T) {
 	for queues, mib := range map[int]int{1: 36, 2: 68, 4: 68} {
 		p, before := nettest.Pair(t, testenv.Options{Queues: queues}), umems(t)

@@ -55,7 +55,7 @@ func (p pins) path(t *testing.T, name string) string {
 	return filepath.Join(folders[0], name)
 }
 
-// makeUnknown turns the pins into those of a later release, as docs/pinning.md has them.
+// makeUnknown turns the pins into those of a later release, as package pin has them.
 func (p pins) makeUnknown(t *testing.T, prog *ebpf.Program) {
 	t.Helper()
 	info, err := prog.Info()

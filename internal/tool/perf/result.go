@@ -31,7 +31,7 @@ type Result struct {
 	Sent     uint64  `json:"sent"`
 	Received uint64  `json:"received"`
 	Lost     uint64  `json:"lost"`
-	Loss     float64 `json:"loss"`
+	Loss     float64 `json:"loss"` // from 0 to 1
 
 	*Throughput
 	*RoundTrip
@@ -52,7 +52,7 @@ type Throughput struct {
 	RecvCPU    float64 `json:"recv_cpu_ns"` // for each message received
 	// RecvCPUs is RecvCPU for each round.
 	RecvCPUs []float64 `json:"rounds_recv_cpu_ns"`
-	Jitter   float64   `json:"jitter_us,omitzero"`
+	Jitter   float64   `json:"jitter_us,omitzero"` // the mean of RFC 3550's |D|, once for each read; needs 16 bytes
 }
 
 // RoundTrip is the part of a result that a latency test has.

@@ -21,12 +21,16 @@ import (
 )
 
 // Sample is the state at the end of an interval, with the rates during it.
+//
+// The program counts for a VLAN on the parent, and for a bond its members are summed. An
+// inspected endpoint has 5 s to answer. Its causes are read a moment apart, and may not
+// add up. On a framed endpoint they count packets, and the totals messages.
 type Sample struct {
 	Time      time.Time  `json:"time"`
 	Interface string     `json:"interface"`
 	Attached  bool       `json:"attached"`
 	Endpoints []Endpoint `json:"endpoints"`
-	Passed    uint64     `json:"passed"`
+	Passed    uint64     `json:"passed"` // packets that went to the kernel
 	PassedPPS float64    `json:"passed_pps"`
 	// SteeringUnknown says that this user may not read the program. Attached, Endpoints
 	// and Passed then say nothing.
