@@ -173,7 +173,7 @@ func (s *supervisor) attach(ctx context.Context, sh *shift, sl *slot, after erro
 			r.Member = device
 		}
 		r.Earned, r.Rate = !s.asked(sl), max(sl.head().rate, busyRate)
-		r.Merged, r.Received = &s.socket.Merged, s.core.Received
+		r.Merged, r.BySocket = &s.socket.Merged, s.bySocket
 		if !isTaken(after) { // nothing but another try tells that it is free
 			r.After = after
 		}
@@ -183,6 +183,11 @@ func (s *supervisor) attach(ctx context.Context, sh *shift, sl *slot, after erro
 		s.update(func() { sl.fail(err, device, s.pauseAfter(sl, err)) })
 	}
 	return err
+}
+
+func (s *supervisor) bySocket() (read, dropped uint64) {
+	_, read = s.core.Received()
+	return read, s.socket.Dropped()
 }
 
 func (s *supervisor) acquire(ctx context.Context, sh *shift, sl *slot, r fastpath.Request) error {

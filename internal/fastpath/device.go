@@ -66,8 +66,8 @@ type Request struct {
 	Rate   float64
 	// Merged counts the datagrams that the endpoint's socket got in GSO runs. It may be nil.
 	Merged *atomic.Uint64
-	// Received, unless nil, counts what the endpoint has received, and its socket's part.
-	Received func() (all, bySocket uint64)
+	// BySocket, unless nil, counts what the endpoint has read from its socket, and what that has dropped.
+	BySocket func() (read, dropped uint64)
 	// After is the error of the last try, if nobody has asked for this one. Then
 	// Acquire attaches only if what caused that error may have changed.
 	After error

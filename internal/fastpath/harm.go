@@ -77,6 +77,7 @@ type guard struct {
 type reading struct {
 	at                             time.Time
 	passed, inRuns, lone           uint64
+	read, dropped                  uint64
 	linkBytes, linkPackets, merged uint64
 }
 
@@ -225,9 +226,14 @@ func (g *guard) readProgram() reading {
 	return r
 }
 
-// suspects is the rate of passed frames that may be bulk traffic or runs.
+// suspects is the rate of passed frames that may be bulk traffic or runs. What the
+// sockets drop is taken to be lone as often as what they read.
 func (r reading) suspects(before reading) float64 {
-	return max(0, r.rate(before, r.passed, before.passed)-r.rate(before, r.lone, before.lone))
+	lone := r.rate(before, r.lone, before.lone)
+	if read := r.rate(before, r.read, before.read); read > 0 {
+		lone += r.rate(before, r.dropped, before.dropped) * min(1, lone/read)
+	}
+	return max(0, r.rate(before, r.passed, before.passed)-lone)
 }
 
 // isBusy reports a tenth of the traffic that could be suspected.
@@ -242,9 +248,9 @@ func (r reading) rate(before reading, now, then uint64) float64 {
 
 // sample returns the suspect frames, and the bytes that the link receives, in a second.
 func (g *guard) sample() (passed, bytes float64) {
-	linkBefore, before := g.readLink(), g.readProgram()
+	linkBefore, before := g.readLink(), g.readSockets()
 	time.Sleep(linkSample)
-	after, linkAfter := g.readProgram(), g.readLink()
+	after, linkAfter := g.readSockets(), g.readLink()
 	return after.suspects(before), linkAfter.rate(linkBefore, linkAfter.linkBytes, linkBefore.linkBytes)
 }
 

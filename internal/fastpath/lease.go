@@ -80,7 +80,7 @@ func (d *device) lend(ctx context.Context, r Request) (*Lease, error) {
 		}
 	}
 	l := &Lease{Mode: d.mode, device: d, pool: d.pool, busyPoll: r.BusyPoll}
-	l.tenant = &tenant{yields: r.Yields, inRuns: &l.InRuns, merged: cmp.Or(r.Merged, new(atomic.Uint64)), received: r.Received}
+	l.tenant = &tenant{yields: r.Yields, inRuns: &l.InRuns, merged: cmp.Or(r.Merged, new(atomic.Uint64)), bySocket: r.BySocket}
 	l.tenant.earned.Store(r.Earned)
 	l.SetRate(r.Rate)
 	s, err := d.pool.take(ctx, r, l.tenant)

@@ -25,8 +25,8 @@ type others struct {
 func (g *guard) leavesToOthers() bool {
 	o := &g.others
 	before := o.last
-	o.last = g.readProgram()
-	o.last.passed -= g.d.pool.bySockets() // only differences count, so this may wrap
+	o.last = g.readSockets()
+	o.last.passed -= o.last.read + o.last.dropped // only differences count, so this may wrap
 	rate := func(from reading) float64 {
 		return float64(int64(o.last.passed-from.passed)) / o.last.at.Sub(from.at).Seconds()
 	}
@@ -49,16 +49,18 @@ func (g *guard) leavesToOthers() bool {
 	return true
 }
 
-// bySockets sums what the tenants' own sockets have received.
-func (p *pool) bySockets() (n uint64) {
+// readSockets is readProgram with the counts of the tenants' own sockets.
+func (g *guard) readSockets() reading {
+	r, p := g.readProgram(), g.d.pool
 	p.mu.Lock()
 	tenants := slices.Clone(p.tenants)
 	p.mu.Unlock()
 	for _, t := range tenants {
-		if t != nil && t.received != nil {
-			_, bySocket := t.received()
-			n += bySocket
+		if t != nil && t.bySocket != nil {
+			read, dropped := t.bySocket()
+			r.read += read
+			r.dropped += dropped
 		}
 	}
-	return n
+	return r
 }

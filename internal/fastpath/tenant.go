@@ -13,7 +13,7 @@ type tenant struct {
 	rate           atomic.Uint64
 	displaced      atomic.Bool
 	inRuns, merged *atomic.Uint64
-	received       func() (all, bySocket uint64)
+	bySocket       func() (read, dropped uint64)
 }
 
 // SetRate follows Request.Rate.
