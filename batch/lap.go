@@ -3,7 +3,6 @@ package batch
 import (
 	"time"
 
-	"github.com/xdpfab/xdpfab/connect"
 	"github.com/xdpfab/xdpfab/internal/packet"
 )
 
@@ -11,13 +10,12 @@ import (
 // receiver polls for it. That doubles the rate, but under a sender that never pauses the
 // kernel's poll loop then starves the receiving application.
 //
-// So a fast sender invites polling, by a mark on one frame in each lap. In return it lets
-// the link run empty after each lap, and leaves half of the link's queue to other traffic.
-// Where nobody polls, frames complete during their kick, and neither makes it wait.
+// So a fast sender lets the link run empty after each lap, as its frames promise: see
+// packet.InvitingStep. It also leaves half of the link's queue to other traffic. Where
+// nobody polls, frames complete during their kick, and neither makes it wait.
 const (
-	lapFrames = 512
-	// A lap within fastLap earns the next an invitation, which binds for promisedLaps.
-	fastLap, promisedLaps = 2500 * time.Microsecond, packet.InvitedFrames / lapFrames
+	// promisedLaps follow a fast one, as a receiver that polls can slow a lap down.
+	promisedLaps = 4
 	// mostInFlight and one window are half of veth's queue.
 	mostInFlight = 96
 	// linkPatience is the longest spin for the link. After it, the queue's retries wait.
@@ -31,7 +29,6 @@ const (
 type lap struct {
 	start    uint32 // the position at which it began
 	began    time.Time
-	invite   bool // the next frame that has room for it gets the mark
 	promised int
 	waiting  time.Time // since when it has waited for the link, or zero
 }
@@ -39,7 +36,7 @@ type lap struct {
 // mayPublish precedes a window of frames. It reports false while the link has to catch up.
 func (l *ringLane) mayPublish() bool {
 	p := &l.lap
-	if l.settled-p.start < lapFrames {
+	if l.settled-p.start < packet.Lap {
 		return p.promised == 0 || l.settled-l.freed <= mostInFlight || l.awaitLink(mostInFlight)
 	}
 	if p.promised > 0 {
@@ -49,12 +46,10 @@ func (l *ringLane) mayPublish() bool {
 		p.promised--
 	}
 	now := time.Now()
-	p.invite = now.Sub(p.began) < fastLap
-	p.start, p.began = l.settled, now
-	if p.invite {
+	if now.Sub(p.began) < packet.FastLap {
 		p.promised = promisedLaps
-		l.q.Reconsider() // which sends the next datagram by way of put
 	}
+	p.start, p.began = l.settled, now
 	return true
 }
 
@@ -77,9 +72,4 @@ func (l *ringLane) awaitLink(most uint32) bool {
 	}
 	p.waiting = time.Time{}
 	return true
-}
-
-// invites reports whether the next frame gets the mark, if it has this payload.
-func (l *ringLane) invites(path *connect.Path, size int) bool {
-	return l.lap.invite && size+1 < path.Fits && size+path.HeaderLen() < l.FrameSize && !path.Peer.Addr().IsMulticast()
 }

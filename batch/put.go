@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/xdpfab/xdpfab/connect"
-	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/xdp"
 )
 
@@ -125,11 +124,7 @@ func (l *ringLane) put(path *connect.Path, p []byte, o Options) uint64 {
 	}
 	s := slot{seq: l.q.stats.Accepted + 1, peer: path.Peer, asked: o.Confirm, exact: o.has(Exact)}
 	if need == 1 {
-		path.Put(l.frame(l.tail), p, o.ECN)
-		if l.invites(path, len(p)) {
-			length, l.lap.invite = packet.Invite(l.frame(l.tail), length), false
-		}
-		l.add(length, s)
+		l.add(path.Put(l.frame(l.tail), p, o.ECN), s)
 	} else {
 		l.scratch = slices.Grow(l.scratch[:0], length)[:length]
 		for rest := l.scratch[:path.Put(l.scratch, p, o.ECN)]; len(rest) > 0; {

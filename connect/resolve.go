@@ -143,7 +143,7 @@ func (t *Table) makeDirect(p *Path, flow host.Flow, route host.Route, link *host
 	p.Direct = out.maxFrame
 	headers := packet.Flow{
 		SrcMAC: link.MAC, DstMAC: mac, VLAN: link.Tag(t.cfg.Priority), TOS: t.cfg.TOS, TTL: ttl,
-		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst,
+		Src: netip.AddrPortFrom(route.Src, t.cfg.Local.Port()), Dst: flow.Dst, Invites: link.Kind == "veth",
 	}
 	t.format(p, headers)
 	out.chooseMember(p, headers)

@@ -47,7 +47,7 @@ type Config struct {
 
 	// BusyPoll makes a receiver that waits amid a stream run the driver's poll loop
 	// itself, which takes that work off the other cores. Without it, that happens only
-	// on veth, for a fast stream from this library. On veth, other AF_XDP code that
+	// on veth, for a fast IPv4 stream from this library. On veth, other AF_XDP code that
 	// sends without a window can starve such a receiver. With ReusePort on one IPv6
 	// address there, or on a group, only BusyPoll polls, and only one queue.
 	BusyPoll bool

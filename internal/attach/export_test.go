@@ -63,6 +63,13 @@ func AwaitPasses(t testing.TB, d time.Duration) {
 	t.Cleanup(func() { rxring.PassWait = before })
 }
 
+// PollSlowStreams makes the default poll at the pace that a test keeps under any load.
+func PollSlowStreams(t testing.TB) {
+	before := rxring.FastLap
+	rxring.FastLap = time.Minute
+	t.Cleanup(func() { rxring.FastLap = before })
+}
+
 func conn(endpoint reflect.Value) *Conn {
 	return (*Conn)(endpoint.Elem().FieldByName("base").Elem().UnsafePointer())
 }

@@ -9,7 +9,6 @@ import (
 	"iter"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -57,45 +56,44 @@ func exchange(t *testing.T, from *dgram.Endpoint, ps [][]byte, read func() []byt
 
 func TestTheDefaultPollsAFastSenderOfOurs(t *testing.T) {
 	attach.AwaitPasses(t, nettest.Patience)
-	nettest.EachFamily(t, func(t *testing.T, f nettest.Family) {
-		for _, kind := range []string{"listener", "wildcard", "connected"} {
-			t.Run(kind, func(t *testing.T) {
-				p := nettest.Pair(t, testenv.Options{Queues: 2})
-				addr, config := f.Addr(p.A, 9), dgram.Config{Interface: p.A.Name}
-				sender := dgramtest.Dial(t, p.B.Host, dgram.Config{Interface: p.B.Name}, addr)
-				var e *dgram.Endpoint
-				switch kind {
-				case "listener":
-					e = dgramtest.Listen(t, p.A.Host, config, addr)
-				case "wildcard":
-					e = nettest.In(t, p.A.Host, func() (*dgram.Endpoint, error) { return config.Listen(t.Context(), "udp", ":9") })
-					t.Cleanup(func() { nettest.Check(t, e.Close()) })
-				default:
-					config.LocalAddr = addr
-					e = dgramtest.Dial(t, p.A.Host, config, nettest.AddrPort(sender.LocalAddr()))
-				}
-				read, ps := withTTL(t, e, addr), burst(100)
-				defer trickle(sender)()
-				var first map[int]bool
-				for _, flap := range []bool{true, false} { // a link that comes up again has new queues
-					nettest.Until(t, "the receiver to poll", func() bool {
-						exchange(t, sender, ps, read)
-						ids, _ := pollers(e)
-						return len(ids) == 1 && !maps.Equal(ids, first)
-					})
-					first, _ = pollers(e)
+	attach.PollSlowStreams(t)
+	for _, kind := range []string{"listener", "wildcard", "connected"} {
+		t.Run(kind, func(t *testing.T) {
+			p := nettest.Pair(t, testenv.Options{Queues: 2})
+			addr, config := nettest.IPv4.Addr(p.A, 9), dgram.Config{Interface: p.A.Name}
+			sender := dgramtest.Dial(t, p.B.Host, dgram.Config{Interface: p.B.Name}, addr)
+			var e *dgram.Endpoint
+			switch kind {
+			case "listener":
+				e = dgramtest.Listen(t, p.A.Host, config, addr)
+			case "wildcard":
+				e = nettest.In(t, p.A.Host, func() (*dgram.Endpoint, error) { return config.Listen(t.Context(), "udp", ":9") })
+				t.Cleanup(func() { nettest.Check(t, e.Close()) })
+			default:
+				config.LocalAddr = addr
+				e = dgramtest.Dial(t, p.A.Host, config, nettest.AddrPort(sender.LocalAddr()))
+			}
+			read, ps := withTTL(t, e), burst(100)
+			defer trickle(sender)()
+			var first map[int]bool
+			for _, flap := range []bool{true, false} { // a link that comes up again has new queues
+				nettest.Until(t, "the receiver to poll", func() bool {
 					exchange(t, sender, ps, read)
-					if !flap {
-						return
-					}
-					nettest.Check(t, errors.Join(p.A.Down(), p.A.Up()))
-					nettest.Until(t, "the rings to be back", func() bool {
-						return sender.Info().Path == dgram.PathXDP && e.Info().Path == dgram.PathXDP
-					})
+					ids, _ := pollers(e)
+					return len(ids) == 1 && !maps.Equal(ids, first)
+				})
+				first, _ = pollers(e)
+				exchange(t, sender, ps, read)
+				if !flap {
+					return
 				}
-			})
-		}
-	})
+				nettest.Check(t, errors.Join(p.A.Down(), p.A.Up()))
+				nettest.Until(t, "the rings to be back", func() bool {
+					return sender.Info().Path == dgram.PathXDP && e.Info().Path == dgram.PathXDP
+				})
+			}
+		})
+	}
 }
 
 // trickle sends empty datagrams, for a receiver to learn its queue from.
@@ -113,13 +111,10 @@ func trickle(e *dgram.Endpoint) (stop func()) {
 	}
 }
 
-// withTTL returns a read that skips empty datagrams, and wants the TTL of each IPv4 one,
+// withTTL returns a read that skips empty datagrams, and wants the TTL of each,
 // whichever socket or ring it came by.
-func withTTL(t *testing.T, e *dgram.Endpoint, addr netip.AddrPort) func() []byte {
-	is4 := addr.Addr().Is4()
-	if is4 {
-		nettest.Check(t, ipv4.NewPacketConn(e).SetControlMessage(ipv4.FlagTTL, true))
-	}
+func withTTL(t *testing.T, e *dgram.Endpoint) func() []byte {
+	nettest.Check(t, ipv4.NewPacketConn(e).SetControlMessage(ipv4.FlagTTL, true))
 	nettest.Check(t, e.SetReadDeadline(time.Now().Add(3*nettest.Patience)))
 	buf, oob := make([]byte, 200), make([]byte, 200)
 	return func() []byte {
@@ -127,7 +122,7 @@ func withTTL(t *testing.T, e *dgram.Endpoint, addr netip.AddrPort) func() []byte
 			n, oobn, _, _, err := e.ReadMsgUDPAddrPort(buf, oob)
 			nettest.Check(t, err)
 			var control ipv4.ControlMessage
-			if nettest.Check(t, control.Parse(oob[:oobn])); is4 && control.TTL != 64 {
+			if nettest.Check(t, control.Parse(oob[:oobn])); control.TTL != 64 {
 				t.Fatalf("datagram %.4x has the TTL %d", buf, control.TTL)
 			}
 			if n > 0 {
@@ -139,41 +134,50 @@ func withTTL(t *testing.T, e *dgram.Endpoint, addr netip.AddrPort) func() []byte
 
 // A socket cannot pause for a poll loop, nor send again what the link refuses.
 func TestTheDefaultDoesNotPollASocket(t *testing.T) {
+	attach.PollSlowStreams(t)
 	p := nettest.Pair(t, testenv.Options{})
 	addr := nettest.IPv4.Addr(p.A, 9)
 	e, c := dgramtest.Listen(t, p.A.Host, dgram.Config{Path: dgram.PathXDP}, addr), nettest.DialUDP(t, p.B.Host, addr)
+	nettest.Until(t, "the ring", func() bool {
+		before := e.Stats().KernelReceived
+		write(t, c, 0, 1)
+		read(t, e, 0, 1)
+		return e.Stats().KernelReceived == before
+	})
+	before := e.Stats().KernelReceived // learning a queue would add to it
 	for range 3 {
 		write(t, c, 0, burstSize)
 		read(t, e, 0, burstSize)
 	}
-	if ids, streaming := pollers(e); len(ids) != 0 || streaming != 0 || e.Stats().KernelReceived >= burstSize {
+	if ids, streaming := pollers(e); len(ids) != 0 || streaming != 0 || e.Stats().KernelReceived != before {
 		t.Errorf("NAPI IDs %v, %d streams; %+v", ids, streaming, e.Stats())
 	}
 }
 
-func TestInvitationsAreRareAndNothingToASocket(t *testing.T) {
+// GRO holds a flow's last datagram, and one that it cannot merge, as for a trailer, overtakes that.
+func TestAFastStreamStaysInOrderThroughGRO(t *testing.T) {
 	nettest.EachFamily(t, func(t *testing.T, family nettest.Family) {
-		f := newFlow(t, family, dgram.Config{Path: dgram.PathXDP})
-		f.arrived()
-		tap, longest := nettest.NewTap(t, f.pair.B), family.MaxPayload(1500)
-		ps := burst(longest)
-		slices.Reverse(ps[:burstSize/2]) // so that laps begin with either size
-		nettest.Until(t, "an invitation", func() bool {
-			exchange(t, f.Endpoint, ps, func() []byte { got, _ := nettest.Read(t, f.peer); return got })
-			extra := 0
-			for _, frame := range tap.Frames() {
-				if len(frame) > 1514 {
-					t.Fatalf("a frame has %d bytes", len(frame))
-				}
-				if len(frame) > 1500 {
-					extra += len(frame) - 1514
-				}
-			}
-			if extra += burstSize / 2; extra > 4 {
-				t.Fatalf("%d frames have %d bytes more than their packets", burstSize, extra)
-			}
-			return extra > 0
-		})
+		p := nettest.Pair(t, testenv.Options{})
+		nettest.KeepPolling(t, p.A)
+		nettest.Check(t, p.A.SetFeature("rx-udp-gro-forwarding", true))
+		nettest.Check(t, p.B.SetFeature("tx-scatter-gather", false)) // and so TSO, with which veth skips GRO
+		nettest.Shell(t, p.A.Host, "unshare -m sh -c 'mount -t sysfs none /sys && echo 1 >/sys/class/net/"+p.A.Name+"/threaded'")
+		addr := family.Addr(p.A, 9)
+		c, sender := nettest.ListenUDP(t, p.A.Host, addr), dgramtest.Dial(t, p.B.Host, dgram.Config{Path: dgram.PathXDP}, addr)
+		nettest.Check(t, c.SetReadDeadline(time.Now().Add(nettest.Patience)))
+		buf := make([]byte, 200)
+		read := func() []byte {
+			n, err := c.Read(buf)
+			nettest.Check(t, err)
+			return buf[:n]
+		}
+		exchange(t, sender, burst(100)[:1], read) // for the next hop
+		for range 4 {
+			exchange(t, sender, burst(100), read)
+		}
+		if s := sender.Stats(); s.KernelSent > burstSize {
+			t.Errorf("the ring did not carry them: %+v", s)
+		}
 	})
 }
 

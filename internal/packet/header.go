@@ -14,6 +14,7 @@ type Flow struct {
 	Src, Dst       netip.AddrPort
 	TOS, TTL       uint8
 	ID             uint16 // of the first IPv4 frame
+	Invites        bool   // the IDs grow by InvitingStep, and not by one
 }
 
 // Header is a flow's preformatted Ethernet, IP and UDP header, in one cache
@@ -23,13 +24,13 @@ type Flow struct {
 //
 //	IP length      the partial UDP checksum, without lengths and payload
 //	IPv4 checksum  the partial IPv4 header checksum, without the length and the ID
-//	bytes 60, 61   the next IPv4 ID, in little-endian order
+//	bytes 58 to 61 the step of the IPv4 IDs, and the next, in little-endian order
 //	byte 63        the header's length
 type Header struct{ raw [64]byte }
 
 const (
-	idAt, lenAt  = 60, 63
-	dontFragment = 0x4000
+	stepAt, idAt, lenAt = 58, 60, 63
+	dontFragment        = 0x4000
 )
 
 // NewHeader formats f. IPv4 frames get DF, and IDs that count up, as some routers
@@ -60,6 +61,10 @@ func NewHeader(f Flow) Header {
 		binary.LittleEndian.PutUint16(ip[10:], fold(sum(ip[:ipv4Len], 0)))
 		binary.LittleEndian.PutUint16(ip[2:], fold(sum(ip[12:ipv4Len+4], word(protoUDP))))
 		binary.LittleEndian.PutUint16(h.raw[idAt:], f.ID)
+		h.raw[stepAt] = 1
+		if f.Invites {
+			binary.LittleEndian.PutUint16(h.raw[stepAt:], InvitingStep)
+		}
 		h.raw[lenAt] = byte(at + ipv4Len + udpLen)
 		return h
 	}
@@ -115,7 +120,7 @@ func (h *Header) PutParts(frame []byte, parts [][]byte, ecn uint8) int {
 	var partial uint16
 	if n < ethLen+ipv6Len {
 		id := binary.LittleEndian.Uint16(h.raw[idAt:])
-		binary.LittleEndian.PutUint16(h.raw[idAt:], id+1)
+		binary.LittleEndian.PutUint16(h.raw[idAt:], id+binary.LittleEndian.Uint16(h.raw[stepAt:]))
 		binary.BigEndian.PutUint16(to[4:], id)
 		check := uint64(binary.LittleEndian.Uint16(from[10:])) + word(ipv4Len+size) + word(id)
 		partial = binary.LittleEndian.Uint16(from[2:])

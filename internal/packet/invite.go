@@ -1,22 +1,23 @@
 package packet
 
-// A sender invites the receiver to poll by one byte after a frame's IP packet. Every IP
-// stack drops such a trailer, as it does Ethernet's padding, and no router passes it on.
-const invitation = 0xfb
+import (
+	"encoding/binary"
+	"time"
+)
 
-// InvitedFrames is for how many frames after an invitation the sender keeps pausing.
-const InvitedFrames = 2048
+// A sender on veth invites the receiver to poll by the step of its IPv4 IDs, which no other
+// sender has. It thereby promises to pause after each Lap of frames, while those take less
+// than FastLap. IPv6 has no such free field, and a trailer would make GRO reorder the flow.
+const (
+	InvitingStep = 0x9e37 // odd, so that the IDs repeat as late as any
+	Lap          = 512
+	FastLap      = 2500 * time.Microsecond
+)
 
-// Invite adds the invitation to a frame of this length, and returns the new length.
-func Invite(frame []byte, length int) int {
-	frame[length] = invitation
-	return length + 1
-}
-
-// Invites reports whether a frame has the invitation. Parse has made m of it.
-func Invites(frame []byte, m *Message) bool {
-	const longestHeader = ethLen + tagLen + ipv6Len + udpLen
-	// Every header has an even length.
-	rest := len(frame) - len(m.Data)
-	return rest%2 == 1 && rest <= longestHeader+1 && frame[len(frame)-1] == invitation
+// ID returns the ID of an untagged IPv4 frame, and otherwise 0.
+func ID(frame []byte) uint16 {
+	if len(frame) < ethLen+ipv4Len || binary.BigEndian.Uint16(frame[12:]) != typeIPv4 {
+		return 0
+	}
+	return binary.BigEndian.Uint16(frame[ethLen+4:])
 }

@@ -16,8 +16,8 @@ type Desc = struct {
 // Parse's vectorized checksum saves more than ParseRun's lack of calls.
 const runWindow = 256
 
-// ParseRun is Parse for the leading frames that are short and untagged, and have a valid
-// checksum, no invitation and no address that needs a zone. It returns their number, and
+// ParseRun is Parse for the leading frames that are short and untagged, and have a
+// valid checksum and no address that needs a zone. It returns their number, and
 // leaves the next one to Parse.
 func ParseRun[D ~Desc](ms []Message, mem []byte, descs []D) int {
 	descs = descs[:min(len(descs), len(ms))]
@@ -43,7 +43,7 @@ func run4[D ~Desc](ms []Message, mem []byte, descs []D) int {
 		total, size := uint32(be.Uint16(f[16:])), uint32(be.Uint16(f[38:]))
 		// The EtherType, version and header length; the fragment bits and protocol.
 		if le.Uint32(f[12:])&0xffffff != 0x450008 || le.Uint32(f[20:])&0xff00ff3f != protoUDP<<24 ||
-			size < udpLen || ipv4Len+size > total || ethLen+total > d.Len || endsInvited(f, ethLen+total, d.Len) {
+			size < udpLen || ipv4Len+size > total || ethLen+total > d.Len {
 			return i
 		}
 		end := uint8(udpAt + size)
@@ -90,7 +90,7 @@ func run6[D ~Desc](ms []Message, mem []byte, descs []D) int {
 		total, size := uint32(be.Uint16(f[18:])), uint32(be.Uint16(f[58:]))
 		// The EtherType and version. Link-local and multicast addresses begin with fe or ff.
 		if le.Uint32(f[12:])&0xf0ffff != 0x60dd86 || f[20] != protoUDP || f[22] >= 0xfe || f[38] >= 0xfe ||
-			size < udpLen || size > total || udpAt+total > d.Len || endsInvited(f, udpAt+total, d.Len) || le.Uint16(f[60:]) == 0 {
+			size < udpLen || size > total || udpAt+total > d.Len || le.Uint16(f[60:]) == 0 {
 			return i
 		}
 		end := uint8(udpAt + size)
@@ -124,9 +124,4 @@ func run6[D ~Desc](ms []Message, mem []byte, descs []D) int {
 			netip.AddrFrom16([16]byte(f[38:])), f[dataAt:end:end]
 	}
 	return len(descs)
-}
-
-// endsInvited is Invites for a short frame whose IP packet ends there.
-func endsInvited(f *[runWindow + 32]byte, end, length uint32) bool {
-	return end+1 == length && f[uint8(end)] == invitation
 }

@@ -174,7 +174,8 @@ TEXT ·put(SB), NOSPLIT, $0-72
 	ROLW    $8, DX
 	MOVW    DX, -26(DI)
 	MOVWLZX 60(R8), BX          // the ID
-	LEAL    1(BX), R9
+	MOVWLZX 58(R8), R9
+	ADDL    BX, R9
 	MOVW    R9, 60(R8)
 	ROLW    $8, BX
 	MOVW    BX, -24(DI)

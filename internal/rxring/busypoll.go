@@ -28,7 +28,7 @@ const (
 
 // driverPoll has a ring's reader run the driver's poll loop during a stream. With BusyPoll
 // a backlog begins one. Otherwise, and only on veth, its sender has to invite that: see
-// packet.Invite.
+// packet.InvitingStep.
 //
 // Polling takes a socket that has the queue's NAPI ID. On a NIC the AF_XDP socket has it.
 // On veth a UDP socket has to learn it from a datagram.
@@ -41,7 +41,7 @@ type driverPoll struct {
 	eager bool // the operator has deferred interrupts, so every datagram begins a stream
 
 	left    time.Duration // of polling, before the stream is over
-	invited int           // frames for which the last invitation still holds
+	sender  sender
 	notTill time.Duration // no stream begins before
 
 	fd    int    // polls the queue, or is -1
@@ -76,7 +76,11 @@ func (p *driverPoll) read(ms []layer.Message) int {
 	if n == 0 {
 		return 0
 	}
-	welcome := p.asked && (n > 1 || p.eager) || p.invited > 0
+	welcome := n > 1 || p.eager
+	if !p.asked {
+		d := p.feed.ring.At(p.feed.next - 1)
+		welcome = p.sender.invites(packet.ID(p.feed.mem[d.Addr:][:d.Len]), n)
+	}
 	switch {
 	case p.left > 0 && (p.asked || welcome):
 		p.left = min(streamTime, p.left+time.Duration(n)*timeEarned)
@@ -85,12 +89,8 @@ func (p *driverPoll) read(ms []layer.Message) int {
 	default:
 		p.left = 0
 	}
-	p.invited = max(p.invited-n, 0)
 	return n
 }
-
-// invite notes a frame that has the invitation.
-func (p *driverPoll) invite() { p.invited = packet.InvitedFrames }
 
 // sawRun notes datagrams that look like the pieces of a kernel's GSO send.
 func (p *driverPoll) sawRun() {
@@ -100,7 +100,7 @@ func (p *driverPoll) sawRun() {
 	}
 }
 
-func (p *driverPoll) end() { p.left, p.invited = 0, 0 }
+func (p *driverPoll) end() { p.left, p.sender.fast = 0, false }
 
 func (p *driverPoll) poll() {
 	switch {

@@ -171,9 +171,6 @@ func (f *Feed) parse(ms []layer.Message) int {
 		if f.Options.Timestamps {
 			m.Stamp = packet.StampOf(boot + int64(binary.NativeEndian.Uint64(frame)))
 		}
-		if packet.Invites(frame, m) && f.driver != nil {
-			f.driver.invite()
-		}
 		if m.Local.Is6() {
 			m.Peer, m.Local = netip.AddrPortFrom(f.Socket.Zone(m.Peer.Addr(), f.Link.Index), m.Peer.Port()), f.Socket.Zone(m.Local, f.Link.Index)
 		}
