@@ -28,11 +28,12 @@ build-all:
 	set -e; for os in darwin windows freebsd; do GOOS=$$os go build ./dgram; GOOS=$$os go vet ./internal/plain ./internal/cmsg; done
 
 # The race detector needs a C compiler; the other programs are peers and judges.
-# The detector allocates, so the tests that count allocations also run without it.
+# The detector allocates, so the tests that count allocations or memory also run without it.
 test:
 	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils dnsperf:dnsperf ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
 	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
+	go test $(AS_ROOT) -count=1 ./internal/test/soak
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet
 
 test-upstream:
@@ -71,7 +72,7 @@ bench-interop:
 
 soak:
 	go test -c -o bin/soak.test ./internal/test/soak
-	$(SUDO) bin/soak.test -test.run '^TestSoak$$' -test.v -test.timeout 40m -strict-order -datagrams 100000000 $(ARGS)
+	$(SUDO) bin/soak.test -test.run '^TestSoak$$' -test.v -test.timeout 40m -datagrams 100000000 $(ARGS)
 
 test-vm:
 	@$(NEED) xz:xz-utils

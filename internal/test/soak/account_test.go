@@ -120,9 +120,9 @@ func (s *stream) checkOrder(t *testing.T) {
 			inMoves[i]++
 		}
 	}
-	t.Logf("%d were overtaken; those that were not waiting for their next hop, by fault: %v", len(s.late), inMoves)
-	if *strictOrder && len(inMoves) > 0 {
-		t.Error("a move has reordered the stream")
+	t.Logf("%d were overtaken", len(s.late))
+	if len(inMoves) > 0 {
+		t.Errorf("of those, these were not waiting for their next hop, by fault: %v", inMoves)
 	}
 }
 
@@ -154,6 +154,10 @@ func measure(t *testing.T) usage {
 func flat(t *testing.T, early, late usage) {
 	t.Helper()
 	t.Logf("after the first round of faults %+v, at the end %+v", early, late)
+	// The race detector's own memory swings by 80 MiB, so make test also runs this without it.
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		late.residentKiB = early.residentKiB
+	}
 	if late.heapKiB > early.heapKiB+512 || late.residentKiB > early.residentKiB+16<<10 ||
 		late.descriptors > early.descriptors+4 || late.goroutines > early.goroutines+4 {
 		t.Error("the process has grown")

@@ -16,8 +16,6 @@ import (
 
 var datagrams = flag.Uint64("datagrams", 400_000, "how many to send, over both families and directions together")
 
-var strictOrder = flag.Bool("strict-order", false, "fail, and not only log, if a datagram is overtaken as a fault moves its flow")
-
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestSoak(t *testing.T) {
