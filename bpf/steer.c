@@ -342,7 +342,8 @@ static __always_inline int pass(const struct run *run, struct valve *v, __u64 fl
 // divert is for a datagram that the ring could take, if it were open and had room.
 static __always_inline int divert(const struct run *run, struct valve *v)
 {
-	if (v->shed) {
+	// A closing that only a change of the maps implies is passed on, to wake the reader.
+	if (v->shed && (v->state & CLOSED || !closed(run, v))) {
 		v->dropped++;
 		return XDP_DROP;
 	}

@@ -55,3 +55,15 @@ func TestAFlowThatWasTheKernelsClosesTheValveWhenItIsAdmitted(t *testing.T) {
 	nettest.Check(t, p.Steer(rule(local6, 0)))
 	expect(t, p, "that flow, after a change of the rule", stranger, false)
 }
+
+func TestSheddingHidesNoClosingFromTheReader(t *testing.T) {
+	p, v := withValve(t, 64, gated(local6, 0))
+	f := frame(peer6, local6, 0, 1)
+	expect(t, p, "not admitted", f, false)
+	v.Shed(true)
+	nettest.Check(t, p.Steer(rule(local6, 0)))
+	expect(t, p, "after a change of the rule", f, false)
+	if v.State()&valve.Closed == 0 || v.Dropped() != 0 {
+		t.Errorf("the state is %#x, after %d drops", v.State(), v.Dropped())
+	}
+}

@@ -53,7 +53,7 @@ func (o *order) openIfIdle() (empty bool) {
 	o.count()
 	for end := now() + passWait; now() < end; { //nolint:revive // a sleep would take ten times as long
 	}
-	if c.to != len(c.batch) || r.paused.Load() {
+	if c.to != len(c.batch) || r.pauses.Load() > 0 {
 		return false
 	}
 	if r.readOldest(peek) {

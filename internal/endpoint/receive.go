@@ -212,7 +212,7 @@ func (r *receiver) TryReceive(limit int) (layer.Loan, error) {
 		return s, nil
 	}
 	r.out.Flush()
-	if atEnd {
+	if atEnd && !r.spill.unread() {
 		return nil, io.EOF
 	}
 	return nil, r.icmp.take() // which reading the socket can bring to light

@@ -113,7 +113,7 @@ func (o *order) spillOnce() int {
 			taken.push(r, m, c.describe(i))
 		}
 	}
-	r.spill.behind = false
+	r.spill.setBehind(false)
 	r.spill.add(taken)
 	o.heard += int64(len(taken.messages))
 	return len(taken.messages)

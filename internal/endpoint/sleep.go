@@ -58,7 +58,7 @@ func (r *receiver) look() bool {
 	}
 	atEnd := r.atEnd.Load() // first, as all that was left unread is listed by then
 	s.found = r.pollAll(s.want, true)
-	if s.found == nil && atEnd {
+	if s.found == nil && atEnd && !r.spill.unread() {
 		s.err = io.EOF
 	}
 	return s.found != nil || s.err != nil || s.in != r.sleeper.Load()

@@ -7,7 +7,7 @@ import (
 
 // socketState is what the socket has beyond any Source.
 type socketState struct {
-	paused atomic.Bool
+	pauses atomic.Int32
 	spill  spill
 }
 
@@ -23,11 +23,15 @@ func (r *receiver) pollSocket(want request, sleeper bool) *Source {
 		// A read straight into the caller's memory could not wait for its turn.
 		ordered := len(*r.polled.Load()) > 0
 		some := c.to != len(c.batch) || r.readSocket(want, ordered, sleeper)
-		r.setSocketBusy(some)
 		if !some {
+			r.setSocketBusy(false)
+			if r.spill.unread() { // in a pause, and no event of the socket's will tell of it
+				r.setSocketBusy(true)
+			}
 			c.unclaim(was, false)
 			return nil
 		}
+		r.setSocketBusy(true)
 		var older *Source
 		if ordered {
 			older = r.order.older()
@@ -55,7 +59,7 @@ func (r *receiver) setSocketBusy(busy bool) {
 // readSocket gives the socket's Source its next batch, if there is one. ordered says that
 // there are other sources.
 func (r *receiver) readSocket(want request, ordered, sleeper bool) bool {
-	if r.paused.Load() {
+	if r.pauses.Load() > 0 {
 		return false
 	}
 	if !ordered {
@@ -74,12 +78,12 @@ func (r *receiver) readSocket(want request, ordered, sleeper bool) bool {
 // readOldest reads what the Feed has begun, then the spill, and then the socket itself.
 func (r *receiver) readOldest(want request) bool {
 	c := &r.companion
-	if r.spill.behind || !r.spill.some.Load() {
+	if r.spill.behind.Load() || !r.spill.some.Load() {
 		if c.read(want) {
 			r.order.heard += int64(len(c.batch))
 			return true
 		}
-		r.spill.behind = false // the rest of that buffer was sieved out
+		r.spill.setBehind(false)
 		if !r.spill.some.Load() {
 			return false
 		}
@@ -95,9 +99,9 @@ func (r *receiver) socketDone() (more bool) {
 		more = true
 	} else {
 		more = r.companion.feed.Done()
-		r.spill.behind = more
+		r.spill.setBehind(more)
 	}
-	if r.spill.behind || r.spill.some.Load() {
+	if r.spill.unread() {
 		return true
 	}
 	if r.order.unsettled.Load() {
@@ -113,18 +117,23 @@ func (r *receiver) socketHasMore() bool {
 	if !ok {
 		return true
 	}
-	more := c.to != len(c.batch) || r.spill.behind || r.spill.some.Load()
+	more := c.to != len(c.batch) || r.spill.unread()
 	c.unclaim(was, false)
 	return more
 }
 
-// PauseSocket runs fn while no receiver reads the socket.
+// PauseSocket runs fn while nobody else reads the socket.
 func (r *receiver) PauseSocket(fn func()) {
-	defer r.Wake()
 	r.copying.Lock()
 	defer r.copying.Unlock()
-	r.paused.Store(true)
-	defer r.paused.Store(false)
+	r.PauseReceivers(fn)
+}
+
+// PauseReceivers runs fn while no receiver reads the socket. A ring's Feed may call it.
+func (r *receiver) PauseReceivers(fn func()) {
+	defer r.Wake()
+	r.pauses.Add(1)
+	defer r.pauses.Add(-1)
 	for r.companion.state.Load()&polling != 0 {
 		runtime.Gosched()
 	}

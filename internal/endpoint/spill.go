@@ -14,10 +14,10 @@ const maxSalvage = 1 << 16
 // spill holds datagrams that had to leave the socket before their turn. They are read
 // after what the socket's Feed has begun, and before what the socket has now.
 type spill struct {
-	some atomic.Bool
+	some   atomic.Bool
+	behind atomic.Bool // the Feed has begun a buffer; whoever has the socket's Source writes it
 	// Whoever has the socket's Source may use these, and copies.lent.
-	behind  bool // the Feed has begun a buffer
-	lending int  // the size of the Source's batch, if that is from here
+	lending int // the size of the Source's batch, if that is from here
 	// border is a value of delivered that no batch reaches across, as rings wait for it.
 	border    uint64
 	delivered atomic.Uint64
@@ -27,7 +27,7 @@ type spill struct {
 }
 
 // Salvage has the receivers read, in their turn, what a socket holds: the endpoint's own,
-// within PauseSocket, or one that has stood in for it. feed is a new reader of that.
+// within a pause, or one that has stood in for it. feed is a new reader of that.
 func (r *receiver) Salvage(feed Feed) {
 	var taken copies
 	n := r.copyUnread(&Source{in: r, kernel: true, feed: feed}, &taken, maxSalvage)
@@ -35,6 +35,15 @@ func (r *receiver) Salvage(feed Feed) {
 		r.order.salvaged.Add(int64(n))
 		r.spill.add(taken)
 		r.SocketReadable()
+	}
+}
+
+// unread reports whether datagrams have left the socket, and are in no batch yet.
+func (s *spill) unread() bool { return s.behind.Load() || s.some.Load() }
+
+func (s *spill) setBehind(behind bool) {
+	if s.behind.Load() != behind {
+		s.behind.Store(behind)
 	}
 }
 

@@ -94,9 +94,12 @@ func (s *front) stepAside() bool {
 	if s == nil {
 		return false
 	}
-	s.salvage(s.feed.Socket.Socket, s.feed.Socket.Where().Local.Addr()) // what it got before s was bound
-	deaf := s.Deafen() == nil
-	s.salvage(s.Socket, s.local)
+	var deaf bool
+	s.feed.Core.PauseReceivers(func() { // or one might take newer datagrams from the companion
+		s.salvage(s.feed.Socket.Socket, s.feed.Socket.Where().Local.Addr()) // what it got before s was bound
+		deaf = s.Deafen() == nil
+		s.salvage(s.Socket, s.local)
+	})
 	if deaf && napi.ID(s.fd) != 0 && napi.Holder(s.fd) == nil {
 		return true
 	}

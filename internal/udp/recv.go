@@ -74,6 +74,7 @@ type Reader struct {
 	full     int               // how many recvmmsg in a row have filled them all
 	current  [1]packet.Message // the buffer being read; Data is what is left of it
 	segment  int               // the size of the datagrams in that buffer
+	buffered bool              // it has datagrams left, which polling the socket does not show
 }
 
 // minMerged is the length from which the kernel's way is the faster for a run.
@@ -95,10 +96,6 @@ func (s *Socket) OwnReader(bound netip.Addr) *Reader {
 	return &s.reader
 }
 
-// buffered reports whether Read has datagrams left from its last recvmmsg. Polling
-// the socket does not show those.
-func (r *Reader) buffered() bool { return r.next < r.got || len(r.current[0].Data) > 0 }
-
 // Read implements endpoint.Feed.
 func (r *Reader) Read(limit int, into []byte) []packet.Message {
 	if r.buffers == nil && into != nil && r.Sieve.Load() == nil && !r.Stopped.Load() && !r.socket.busy.Load() {
@@ -107,7 +104,7 @@ func (r *Reader) Read(limit int, into []byte) []packet.Message {
 		}
 	}
 	n := 0
-	for n == 0 && (r.buffered() || r.fill(limit)) { // the sieve may refuse all of a batch
+	for n == 0 && (r.buffered || r.fill(limit)) { // the sieve may refuse all of a batch
 		n = r.split()
 	}
 	if n == 0 {
@@ -177,7 +174,7 @@ func (r *Reader) Done() (more bool) {
 		r.current[0].Data = nil // the caller's memory
 		return false
 	}
-	if r.buffered() {
+	if r.buffered {
 		return true
 	}
 	if !r.socket.busy.Load() {
@@ -235,10 +232,7 @@ func (r *Reader) fill(limit int) bool {
 // split makes messages of what is buffered, and returns their number.
 func (r *Reader) split() (n int) {
 	ms, current := &r.messages, &r.current[0]
-	for n < len(ms) && r.buffered() {
-		if len(current.Data) == 0 && !r.open() {
-			continue
-		}
+	for r.advance() && n < len(ms) {
 		// Writing current for each datagram would stall the copying of it.
 		rest := current.Data
 		for more := true; more; more = len(rest) > 0 && n < len(ms) {
@@ -247,9 +241,18 @@ func (r *Reader) split() (n int) {
 			ms[n].Data, rest = rest[:size:size], rest[size:]
 			n++
 		}
-		current.Data = rest
+		current.Data, r.buffered = rest, len(rest) > 0
 	}
 	return n
+}
+
+// advance passes over the buffers that the sieve refuses, and reports whether one is left.
+// So Done promises more only if Read has that without going to the socket.
+func (r *Reader) advance() bool {
+	for !r.buffered && r.next < r.got {
+		r.buffered = r.open()
+	}
+	return r.buffered
 }
 
 // open makes the next buffer the current one, unless the sieve refuses it.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/xdpfab/xdpfab/batch"
+	"github.com/xdpfab/xdpfab/internal/packet"
 	"github.com/xdpfab/xdpfab/internal/test/nettest"
 )
 
@@ -46,6 +47,21 @@ func TestReaderTakesMoreAtATimeTheBusierItIs(t *testing.T) {
 			}
 			r.Done()
 		}
+	}
+}
+
+func TestDonePromisesNothingThatTheSieveRefuses(t *testing.T) {
+	s, d := loopback(t, "127.0.0.1")
+	r := s.NewReader(netip.IPv6Unspecified())
+	r.Sieve.Store(new(func(m *packet.Message, _ Arrival) bool { return m.Data[0] != 0 }))
+	r.buffers = newBuffers(maxMessages + 1) // as only merged runs fill a batch otherwise
+	for i := maxMessages; i >= 0; i-- {
+		d.Data = []byte{byte(i)}
+		_, _, err := s.Send([]batch.Datagram{d}, false)
+		nettest.Check(t, err)
+	}
+	if n, more := len(r.Read(maxMessages+1, nil)), r.Done(); n != maxMessages || more {
+		t.Errorf("Read gave %d, and Done %t", n, more)
 	}
 }
 
