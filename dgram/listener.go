@@ -34,11 +34,11 @@ func (c Config) ListenFramed(ctx context.Context, network, address string) (*Lis
 	plain.KeepAlive, plain.ConfirmTimeout = 0, min(c.ConfirmTimeout, 0)
 	l := new(Listener)
 	l.l, err = framed.Listen(c.options(network, local, netip.AddrPort{}), c.framing(),
-		func(o layer.Options) (_ layer.Layer, err error) {
+		func(o layer.Options) (_ layer.Layer, _ layer.Base, err error) {
 			if l.port, err = plain.open(ctx, o); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
-			return l.port.c, nil
+			return l.port.c, l.port.base, nil
 		})
 	if err != nil {
 		return nil, &net.OpError{Op: "listen", Net: network, Addr: net.UDPAddrFromAddrPort(local), Err: withNetTypes("bind", local, err)}
@@ -67,14 +67,15 @@ func (l *Listener) AcceptEndpoint(ctx context.Context) (*Endpoint, error) {
 		return nil, l.port.fail("accept", err)
 	}
 	e := &Endpoint{
-		unused: l.port.unused, base: conn.Guard(l.port.base), network: l.port.network, linger: l.port.linger,
+		unused: l.port.unused, base: conn.Guard(), network: l.port.network, linger: l.port.linger,
 		header: wire.HeaderSize, levels: allLevels,
 	}
 	return e.stack(conn), nil
 }
 
-// Close ends every Accept, and aborts the peers that were not accepted yet. As with
-// TCP, accepted endpoints go on working. The port is free once they are closed too.
+// Close ends every Accept, and aborts the peers that were not accepted yet, unless another
+// Listener of the process shares the port and has room. As with TCP,
+// accepted endpoints go on working. The port is free once they are closed too.
 func (l *Listener) Close() error { return l.port.fail("close", l.l.Close()) }
 
 // Addr returns the bound address, a *net.UDPAddr.

@@ -61,11 +61,25 @@ func (c *Conn) CloseRead() error {
 	if len(held) > 0 {
 		fastpath.AwaitFrames()
 	}
+	c.endReceiving(held)
+	return nil
+}
+
+// LeavePort is CloseRead for a socket with SO_REUSEPORT, whose traffic the port's other
+// sockets get from then on, so that none is lost. Nothing can be sent after it.
+func (c *Conn) LeavePort() {
+	held, _ := c.deafen()
+	c.socket.Port.Leave(c.socket.Deafen)
+	fastpath.AwaitFrames() // and datagrams for which the kernel has chosen the socket
+	c.PauseSocket(c.salvage)
+	c.endReceiving(held)
+}
+
+func (c *Conn) endReceiving(held []*attachment) {
 	for _, a := range held {
 		a.retireRings(true)
 	}
 	c.EndReceiving()
-	return nil
 }
 
 // deafen ends the steering and the reading of the socket for good.

@@ -92,7 +92,7 @@ func (s *supervisor) facts(sl *slot) *facts {
 	if f.addrs.Peer.IsValid() {
 		f.path = s.core.Route(netip.AddrPort{})
 	} else if port := s.socket.Port; port != nil {
-		f.crowded = s.opts.Framed || !port.Alone()
+		f.crowded = !port.Alone()
 	}
 	if sl == nil {
 		return f

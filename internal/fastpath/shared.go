@@ -99,11 +99,24 @@ func (s *SharedSocket) Connected(local, peer netip.AddrPort) {
 	p := steered.ports[s.key]
 	if s.bound.Addr().IsUnspecified() {
 		// Getting an address has taken the socket out of the kernel's group.
-		p.remove(s)
-		s.bound = netip.AddrPort{}
-		p.groups[s.bound] = append(p.groups[s.bound], s)
+		p.ungroup(s)
 	}
 	s.local, s.peer = local, peer
+	_ = p.reconcile()
+}
+
+// Leave calls detach, which takes the socket out of the kernel's group unless it fails.
+func (s *SharedSocket) Leave(detach func() error) {
+	order := &bindOrder[int(s.key.port)%len(bindOrder)]
+	order.Lock()
+	defer order.Unlock()
+	if detach() != nil {
+		return
+	}
+	steered.Lock()
+	defer steered.Unlock()
+	p := steered.ports[s.key]
+	p.ungroup(s)
 	_ = p.reconcile()
 }
 
@@ -132,6 +145,12 @@ func (s *SharedSocket) Close(closeSocket func()) {
 	}
 	steered.Unlock()
 	closeSocket()
+}
+
+func (p *sharedPort) ungroup(s *SharedSocket) {
+	p.remove(s)
+	s.bound = netip.AddrPort{}
+	p.groups[s.bound] = append(p.groups[s.bound], s)
 }
 
 // remove moves the group's last socket into the gap, as the kernel does.

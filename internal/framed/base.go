@@ -19,8 +19,8 @@ type sharedBase struct {
 	c *Conn
 }
 
-// Guard returns what an accepted Conn may do with base, which is its Listener's.
-func (c *Conn) Guard(base layer.Base) layer.Base { return sharedBase{base, c} }
+// Guard returns what an accepted Conn may do with its Listener's base.
+func (c *Conn) Guard() layer.Base { return sharedBase{c.listener.base, c} }
 
 func errShared(remedy string) error {
 	return advice.New("an accepted endpoint shares its socket with the listener's other peers: "+remedy, syscall.EINVAL)

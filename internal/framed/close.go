@@ -122,9 +122,13 @@ func closeAfterNotices(inner layer.Layer, abort bool) error {
 	if !abort {
 		return inner.Close(noticeLinger)
 	}
+	sendNotices(inner)
+	return inner.Abort()
+}
+
+func sendNotices(inner layer.Layer) {
 	_ = inner.SetWriteDeadline(time.Now().Add(noticeLinger))
 	_ = inner.CloseWrite() // notices are best effort
-	return inner.Abort()
 }
 
 func captureError(err error) error {

@@ -4,10 +4,10 @@
 //
 // A Conn has inner to itself, and its readers or its pump receive from it. Or a
 // Listener has accepted it: then all share one inner, and the Listener's goroutine
-// receives for them.
+// receives for them, as do those of the port's other Listeners.
 //
-// Locks are taken in the order Conn.mu or Listener.doorMu, inner's locks,
-// Listener.mu, reports.mu.
+// Locks are taken in the order sharedPorts, port.doorMu, Conn.mu, inner's locks,
+// port.mu, reports.mu.
 package framed
 
 import (
@@ -47,6 +47,7 @@ type Options struct {
 // Conn is a framed layer.
 type Conn struct {
 	inner       layer.Layer
+	listener    *Listener // whose inner it sends through, if it was accepted
 	completions *cq.Queue
 	reports     reports
 	epoch       time.Time
@@ -86,7 +87,6 @@ func Open(o layer.Options, f Options, open func(layer.Options) (layer.Layer, err
 
 	// The session ends each of its batches with a flush.
 	o.MaxDelay, o.Report = -1, c.reports.add
-	o.Framed = true
 	inner, err := open(o)
 	if err != nil {
 		return nil, err

@@ -1,7 +1,9 @@
 package framed
 
 import (
+	"cmp"
 	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -34,7 +36,10 @@ func (l *Listener) dispatch() {
 			// The readers that have been woken wait for this thread, on which Receive
 			// would now spin.
 			runtime.Gosched()
-		case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, net.ErrClosed): // see letGo
+		case errors.Is(err, io.EOF): // see letGo
+			l.answerCalls(maxCallers)
+			return
+		case errors.Is(err, os.ErrDeadlineExceeded), errors.Is(err, net.ErrClosed):
 			return
 		default:
 			time.Sleep(readerPause) // it may pass, as a lack of descriptors does
@@ -58,10 +63,10 @@ func (l *Listener) deliver(ms []layer.Message, kernel bool) int {
 			return 1
 		}
 		if call, found := l.callers.take(m.Peer); found { // which m must not overtake
-			l.knock(&call)
+			l.knock(call, kernel)
 		}
 	}
-	if c := l.peer(m.Peer); c != nil {
+	if c := l.port.peer(m.Peer); c != nil {
 		if n := c.input(ms, kernel); n > 0 {
 			return n
 		}
@@ -69,7 +74,7 @@ func (l *Listener) deliver(ms []layer.Message, kernel bool) int {
 	if wire.IsCall(m.Data) {
 		l.callers.add(m)
 	} else {
-		l.knock(m)
+		l.knock(*m, kernel)
 	}
 	return 1
 }
@@ -80,22 +85,33 @@ func (l *Listener) answerCalls(most int) {
 		if !found {
 			return
 		}
-		l.knock(&call)
+		l.knock(call, false)
 	}
 }
 
 // knock gives the door a packet that no session takes.
-func (l *Listener) knock(m *layer.Message) {
-	c := l.peer(m.Peer)
-	room := l.ending() == nil && len(l.waiting) < backlog
-	l.doorMu.Lock()
-	caller, ok := l.door.Input(m, room)
-	l.doorMu.Unlock()
-	if ok && l.admit(caller, m) && c != nil {
-		c.lock()
-		c.sync()
-		c.s.NoMoreReports() // they go by the address, which has a new owner
-		c.unlock()
+func (l *Listener) knock(m layer.Message, kernel bool) {
+	p := l.port
+	p.doorMu.Lock()
+	defer p.doorMu.Unlock()
+	old := p.peer(m.Peer)
+	if old != nil && old.input([]layer.Message{m}, kernel) > 0 {
+		return // another Listener has let the caller in meanwhile
+	}
+	taker := p.withRoom(l)
+	p.link.inner = cmp.Or(taker, l).inner
+	stray := p.door.Stray()
+	caller, ok := p.door.Input(&m, taker != nil)
+	l.stray.Add(p.door.Stray() - stray)
+	if !ok {
+		return
+	}
+	taker.admit(caller, &m)
+	if old != nil {
+		old.lock()
+		old.sync()
+		old.s.NoMoreReports() // they go by the address, which has a new owner
+		old.unlock()
 	}
 }
 
@@ -112,39 +128,31 @@ func (c *Conn) input(ms []layer.Message, kernel bool) (n int) {
 	return n
 }
 
-// admit makes the Conn of the caller that sent m, unless the Listener has just ended.
-func (l *Listener) admit(caller session.Caller, m *layer.Message) bool {
+// admit makes the Conn of the caller that sent m. It needs doorMu, and room.
+func (l *Listener) admit(caller session.Caller, m *layer.Message) {
 	c, cfg := newConn(&l.options, l.framing, &l.line)
 	cfg.Trim = c.reports.trim
 	bound, _ := l.inner.Addrs()
 	if m.Local.IsValid() {
 		bound = netip.AddrPortFrom(m.Local, bound.Port())
 	}
-	c.inner = &share{Layer: l.inner, l: l, c: c, local: bound, peer: m.Peer}
+	c.inner = &share{Layer: l.inner, c: c, local: bound, peer: m.Peer}
 	c.link.inner, c.turn.holder = l.inner, theListener
+	c.listener = l
+	l.users.Add(1)
 
 	c.mu.Lock() // which keeps its users out until it has the session
-	l.mu.Lock()
-	open := l.cause == nil
-	if open {
-		l.peers[m.Peer] = c
-		l.users++
-		l.waiting <- c // deliver has seen room, and nobody else sends
-	}
-	l.mu.Unlock()
-	if open {
-		c.s = session.Accept(cfg, caller)
-		c.sync()
-	}
-	c.mu.Unlock()
-	return open
+	defer c.mu.Unlock()
+	l.port.add(m.Peer, c)
+	l.waiting <- c
+	c.s = session.Accept(cfg, caller)
+	c.sync()
 }
 
 // share is the Listener's inner layer as one accepted Conn sees it. The Conn does
 // not receive from it.
 type share struct {
 	layer.Layer
-	l           *Listener
 	c           *Conn
 	local, peer netip.AddrPort
 }
@@ -162,17 +170,9 @@ func (s *share) Close(time.Duration) error { return s.leave(false) }
 func (s *share) Abort() error              { return s.leave(true) }
 
 func (s *share) leave(abort bool) error {
-	l := s.l
 	s.c.mu.Lock()
 	farewell := s.c.s.Farewell()
 	s.c.mu.Unlock()
-	l.doorMu.Lock()
-	l.door.Remember(farewell)
-	l.doorMu.Unlock()
-	l.mu.Lock()
-	if l.peers[s.peer] == s.c {
-		delete(l.peers, s.peer)
-	}
-	l.mu.Unlock()
-	return l.letGo(abort)
+	s.c.listener.port.remove(s.peer, s.c, farewell)
+	return s.c.listener.letGo(abort)
 }

@@ -28,9 +28,6 @@ type Options struct {
 	Pin                                         string
 	Coalesce                                    bool
 
-	// Framed says that a layer above keeps state for each peer.
-	Framed bool
-
 	Mark         uint32
 	TOS, TTL     uint8
 	DontFragment bool

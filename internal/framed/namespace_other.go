@@ -1,0 +1,5 @@
+//go:build !linux
+
+package framed
+
+func namespace() (uint64, error) { return 0, nil }
