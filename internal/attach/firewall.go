@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -180,12 +181,14 @@ func (s *supervisor) watchFirewall(sh *shift, watcher *netfilter.Watcher) {
 
 // followWhileBusy returns once the endpoint has been idle for a while, and may doze.
 func (s *supervisor) followWhileBusy(sh *shift, watcher *netfilter.Watcher) {
-	for sh.life.Err() == nil {
+	for busyAt := time.Now(); sh.life.Err() == nil; {
 		before := count(s.core)
 		period, end := context.WithTimeout(sh.life, dozeAfter)
 		s.followUntil(sh, period.Done())
 		end()
-		if count(s.core) == before && s.mayDoze(watcher) {
+		if count(s.core) != before {
+			busyAt = time.Now()
+		} else if s.mayDoze(watcher, time.Since(busyAt)) {
 			return
 		}
 	}

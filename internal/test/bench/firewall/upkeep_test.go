@@ -53,6 +53,11 @@ func BenchmarkIdle(b *testing.B) {
 			reportCPU(b, func() {})
 		})
 	}
+	b.Run("xdp without rules", func(b *testing.B) {
+		listen(b, dgram.PathXDP, "true")
+		time.Sleep(30 * time.Second) // until it dozes
+		reportCPU(b, func() {})
+	})
 }
 
 // An operation adds a rule. The target is 200 ms with 10,000 rules.
