@@ -50,6 +50,9 @@ func (e *Endpoint) Attach(ctx context.Context, iface string) error {
 
 // Attachments describes each interface on which the endpoint has rings. Where they
 // cannot carry its traffic at this moment, Path is PathKernel and Reason says why.
+//
+// When an endpoint gives rings back, what is unread in them is still delivered, up to 64
+// MiB. The rest counts as Dropped.
 func (e *Endpoint) Attachments() []Info {
 	var list []Info
 	for _, i := range e.base.Attachments() {

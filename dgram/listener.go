@@ -14,6 +14,9 @@ import (
 // Its peers are endpoints that Dial with Config.Framed.
 //
 // It is safe for concurrent use, and its errors are *net.OpError.
+//
+// Calls from forged addresses do not keep a real caller out. Beyond about 3,000 of them
+// on the link, that needs CAP_NET_ADMIN or CAP_NET_RAW, and room under gc_thresh3.
 type Listener struct {
 	l    *framed.Listener
 	port *Endpoint // plain, and never given to the application

@@ -98,4 +98,7 @@ func (e *Endpoint) ReadFromUDPAddrPort(p []byte) (int, netip.AddrPort, error) {
 // Commit tells a framed peer that the message with this Message.Seq has been
 // dealt with, which completes a send that asked for CommitComplete.
 // On a plain endpoint it is EINVAL.
+//
+// It does nothing for a message that did not ask for it, so a receiver can call it for
+// all. A seq that was never received is EINVAL.
 func (e *Endpoint) Commit(seq uint64) error { return e.fail("commit", e.c.Commit(seq)) }

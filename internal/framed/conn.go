@@ -8,6 +8,15 @@
 //
 // Locks are taken in the order sharedPorts, port.doorMu, Conn.mu, inner's locks,
 // port.mu, reports.mu.
+//
+// The peer is answered in the background once the application has not read for 5 to 10 ms.
+// A quiet endpoint keeps no goroutine for that, and frees its idle buffers within a
+// second.
+//
+// On a loaded machine with two cores, an acknowledgement of 40 ranges that completes
+// nothing took 1.0 µs with 4,000 messages open, and 1.1 µs with 40,000. After Hellos from
+// 400 and 4,000 addresses that nobody has, a new client's first message took at most 11
+// and 93 ms. Packages session and test/crowd measure those.
 package framed
 
 import (

@@ -10,7 +10,7 @@
 // It fails if a datagram is corrupt, doubled, has two outcomes, or arrives though reported
 // as failed; if Stats disagrees; if the fast path does not resume; if the heap grows by
 // 512 KiB, resident memory by 16 MiB, or descriptors or goroutines by over 4; or if
-// anything is left after Close. With -strict-order, only what waits in the kernel for a
+// anything is left after Close. Only what waits in the kernel for a
 // next hop may be overtaken, as on a socket.
 //
 // A missing datagram must show in the receiver's Stats().Dropped, or during its fault in
