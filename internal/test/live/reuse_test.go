@@ -21,7 +21,11 @@ func workers(t *testing.T, l *testenv.Link, addr netip.AddrPort, first, n int) (
 		var running sync.WaitGroup
 		running.Go(func() {
 			for err := error(nil); err == nil; {
-				_, err = e.Recv(func(m dgram.Message) { _, _ = e.SendTo([]byte{byte(i)}, m.Peer, 0) }) // a failure shows as silence
+				// The answer follows the read, as only the end of that reopens the ring behind a fragment.
+				var from netip.AddrPort
+				if _, from, err = e.ReadFromUDPAddrPort(make([]byte, 1)); err == nil {
+					_, _ = e.SendTo([]byte{byte(i)}, from, 0) // a failure shows as silence
+				}
 			}
 		})
 		t.Cleanup(func() { _ = e.Abort(); running.Wait() })
