@@ -27,7 +27,8 @@ type sender struct {
 	// maxBatch segments.
 	shortRuns bool
 	// full is set from a Send that has found no room until there is some.
-	full bool
+	full    bool
+	triedAt time.Time // the last send in spite of that
 	// unlabelled is set once the kernel has refused a flow label. It wants a lease for
 	// each while some socket in the namespace has an exclusive one.
 	unlabelled bool
@@ -69,8 +70,13 @@ func (s *Socket) AwaitRoom(most time.Duration) (room bool) {
 
 // Send implements batch.Socket.
 func (s *Socket) Send(ds []batch.Datagram, now bool) (sent, failed int, err error) {
+	// Only a send shows that the route is gone, so a full socket gets one now and then.
+	const tryEvery = 5 * time.Millisecond
 	if s.Full() {
-		return 0, 0, nil
+		if time.Since(s.out.triedAt) < tryEvery {
+			return 0, 0, nil
+		}
+		s.out.triedAt = time.Now()
 	}
 	ds = s.admit(ds[:min(len(ds), maxBatch)])
 	if len(ds) == 0 {
