@@ -41,7 +41,7 @@ func (m Move) Steered() {
 	o.unsettled.Store(true)
 	o.mu.Unlock()
 	if ok {
-		c.unclaim(was, !o.openIfIdle())
+		c.unclaim(was, !r.isShut.Load() && !o.openIfIdle())
 	}
 }
 

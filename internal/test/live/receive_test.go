@@ -127,6 +127,7 @@ func TestReceivesWhatASocketWould(t *testing.T) {
 				t.Run(name, func(t *testing.T) { w.agree(t, c.want, c.frames(w.ordinary())...) })
 			}
 		}
+		nettest.Until(t, "the rings", func() bool { return w.reopen(t) })
 		before := w.e.Stats()
 		w.agree(t, 0, crafts["wrong checksum"].frames(w.ordinary())...)
 		if s := w.e.Stats(); s.Invalid != before.Invalid+1 || s.Dropped != before.Dropped+1 {

@@ -78,16 +78,20 @@ func (w *twins) deliver(t *testing.T, side twin, frames [][]byte) (got []string)
 }
 
 // reopen has the next frame judged by the rings, though the kernel may have had the last.
-func (w *twins) reopen(t *testing.T) {
+// It reports whether that has worked. The rings wait 20 ms for a datagram that the kernel has dropped.
+func (w *twins) reopen(t *testing.T) bool {
 	t.Helper()
-	for end := time.Now().Add(10 * time.Millisecond); time.Now().Before(end); {
-		before := w.e.Stats().KernelReceived
-		w.endpoint.wire.Inject(w.ordinary().frame())
-		nettest.Read(t, w.e)
-		if w.e.Stats().KernelReceived == before {
-			return
+	for end := time.Now().Add(50 * time.Millisecond); time.Now().Before(end) && w.e.Info().Path == dgram.PathXDP; time.Sleep(time.Millisecond) {
+		for range 2 { // reading the first may open the rings
+			before := w.e.Stats().KernelReceived
+			w.endpoint.wire.Inject(w.ordinary().frame())
+			nettest.Read(t, w.e)
+			if w.e.Stats().KernelReceived == before {
+				return true
+			}
 		}
 	}
+	return false
 }
 
 // differ returns what the kernel socket received, and how the endpoint differs.

@@ -118,17 +118,18 @@ func (c *endpoint) Mode() (string, error) {
 	info, stats := c.Info(), c.Stats()
 	detoured := stats.KernelSent + stats.KernelReceived - c.last.KernelSent - c.last.KernelReceived
 	total := stats.Accepted + stats.Received - c.last.Accepted - c.last.Received
+	missent := stats.KernelSent - c.last.KernelSent
 	if !c.watching { // the greeting may precede the next hop's address, or the rings
-		detoured = 0
+		detoured, missent = 0, 0
 		total = 0
 	}
 	c.last, c.watching = stats, true
-	return describeEndpoint(c.config.Path, info, detoured, total)
+	return describeEndpoint(c.config.Path, info, missent, detoured, total)
 }
 
 // describeEndpoint names the mode of an endpoint whose socket carried detoured of its
-// total datagrams. Info alone does not tell, as PathAuto moves between the two.
-func describeEndpoint(asked dgram.Path, info dgram.Info, detoured, total uint64) (string, error) {
+// total datagrams, and sent missent of those. Info alone does not tell, as PathAuto moves between the two.
+func describeEndpoint(asked dgram.Path, info dgram.Info, missent, detoured, total uint64) (string, error) {
 	mode, strict := xdpMode(info.Native, info.ZeroCopy), asked == dgram.PathXDP
 	switch {
 	case info.Path != dgram.PathXDP && strict:
@@ -137,7 +138,8 @@ func describeEndpoint(asked dgram.Path, info dgram.Info, detoured, total uint64)
 		return "kernel path, " + mostlyRings, nil
 	case info.Path != dgram.PathXDP:
 		return "kernel path", nil
-	case detoured > total/10 && strict: // a few do as polling begins, and when the reader is late
+	// The socket also receives some as polling begins, and whenever the reader is late.
+	case strict && (missent > 0 || detoured > 0 && detoured == total):
 		return "", fmt.Errorf("%d datagrams took the kernel path, so there is no figure for AF_XDP: check the route and its MTU", detoured)
 	case detoured > total/2:
 		return mode + ", " + mostlySocket, nil
