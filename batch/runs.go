@@ -21,8 +21,8 @@ const (
 	// runPatience is how long an Exact datagram waits for the ring behind a run. Then
 	// it follows the run through the socket.
 	runPatience = time.Second
-	// joinPatience bounds how long a new ring waits behind the socket, which under a
-	// steady stream may never be empty.
+	// joinPatience is how long a new ring waits behind the socket. Under a steady stream
+	// that may never be empty, so the sender then pauses, for as long again at most.
 	joinPatience = 20 * time.Millisecond
 )
 
@@ -41,7 +41,8 @@ type behind struct {
 	filled   bool           // its batch left for being full, not for a flush
 	trailing bool           // others have followed it through the socket
 	waiting  time.Time      // since when an Exact datagram has waited, or zero
-	joinBy   time.Time      // when a new ring stops waiting, or zero
+	joinBy   time.Time      // when the sender pauses for a new ring, or zero
+	paused   time.Time      // since when it has, or zero
 }
 
 // AllowRuns says whether runs may leave the rings for the socket.
@@ -114,9 +115,13 @@ func (q *Queue) afterRun(path *connect.Path, size int, exact bool) way {
 	if posted {
 		q.Flush()
 	}
-	if q.socket.posted() == 0 && (!q.cfg.Socket.Holding() || !r.joinBy.IsZero() && time.Now().After(r.joinBy)) {
+	overdue := !r.joinBy.IsZero() && time.Now().After(r.joinBy)
+	if q.socket.posted() == 0 && (!q.cfg.Socket.Holding() || overdue && q.cfg.Socket.AwaitsNextHop()) {
 		*r = runs{allowed: r.allowed}
 		return byRing
+	}
+	if overdue && r.pausesToJoin() {
+		return notYet
 	}
 	r.trailing = true
 	if !exact || q.cfg.Socket.AwaitsNextHop() {
@@ -129,6 +134,20 @@ func (q *Queue) afterRun(path *connect.Path, size int, exact bool) way {
 		return notYet
 	}
 	return bySocket
+}
+
+// pausesToJoin reports whether the sender is to wait on for the socket to run empty. If that
+// takes too long, as behind a slow qdisc, the stream stays with the socket for a while.
+func (b *behind) pausesToJoin() bool {
+	now := time.Now()
+	if b.paused.IsZero() {
+		b.paused = now
+	}
+	if now.Sub(b.paused) < joinPatience {
+		return true
+	}
+	b.joinBy, b.paused = now.Add(runPatience), time.Time{}
+	return false
 }
 
 // runLength counts the datagrams that begin ps and have one size, up to limit.

@@ -61,11 +61,16 @@ func TestReusePortDealsTheQueues(t *testing.T) {
 				}
 				busy := map[byte]bool{}
 				for _, c := range clients {
-					before := nettest.Counters(t, p.A.Host).InDatagrams
 					worker := servedBy(t, c, 32)
-					if busy[worker] = true; nettest.Counters(t, p.A.Host).InDatagrams != before {
-						t.Fatal("the kernel carried a request")
-					}
+					busy[worker] = true
+					// Behind another flow's fragments the socket may get a request too.
+					nettest.Until(t, "the rings to carry a request", func() bool {
+						before := nettest.Counters(t, p.A.Host).InDatagrams
+						if other := servedBy(t, c, 32); other != worker {
+							t.Fatalf("workers %d and %d have one flow", worker, other)
+						}
+						return nettest.Counters(t, p.A.Host).InDatagrams == before
+					})
 					if other := servedBy(t, c, 3000); other != worker {
 						t.Fatalf("worker %d has a flow, and worker %d got its fragmented datagram", worker, other)
 					}
