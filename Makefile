@@ -15,6 +15,7 @@ GOLANGCI ?= $(CURDIR)/.cache/golangci-lint-$(LINT_VERSION)/golangci-lint
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 # The package that has the BenchmarkCost functions.
 COST_PACKAGE := ./internal/attach
+RACE_TEST = CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS)
 FUZZTIME ?= 10s
 
 .PHONY: build build-all test test-upstream fuzz perf bench-build bench bench-setup bench-firewall bench-interop soak test-vm lint generate clean
@@ -28,10 +29,13 @@ build-all:
 	set -e; for os in darwin windows freebsd; do GOOS=$$os go build ./dgram; GOOS=$$os go vet ./internal/plain ./internal/cmsg; done
 
 # The race detector needs a C compiler; the other programs are peers and judges.
+# The slowest package goes first, so that it does not run alone at the end.
 # The detector allocates, so the tests that count allocations or memory also run without it.
 test:
 	@$(NEED) gcc:gcc,libc6-dev dig:dnsutils dnsperf:dnsperf ethtool:ethtool ip:iproute2 iptables-legacy:iptables nft:nftables setpriv:util-linux socat:socat sockperf:sockperf sysctl:procps systemd-analyze:systemd tcpdump:tcpdump tshark:tshark
-	$(call EACH_MODULE,CGO_ENABLED=1 go test $(AS_ROOT) -race -count=1 -timeout 15m $(ARGS) ./...)
+	$(RACE_TEST) ./internal/test/live ./...
+	cd interop && $(RACE_TEST) ./...
+	cd examples && $(RACE_TEST) ./...
 	go test $(AS_ROOT) -count=1 -run Alloc $$(grep -rlE --include='*_test.go' --exclude-dir=interop --exclude-dir=examples --exclude-dir=.cache '^func Test\w*Alloc' . | xargs dirname | sort -u)
 	go test $(AS_ROOT) -count=1 ./internal/test/soak
 	go test $(AS_ROOT) -count=1 -tags purego ./internal/packet

@@ -34,6 +34,7 @@ func limitIs(t *testing.T, limit int, e *dgram.Endpoint, sink net.PacketConn) {
 }
 
 func TestOwnMTUChanges(t *testing.T) {
+	t.Parallel()
 	eachMode(t, func(t *testing.T, c dgram.Config, f nettest.Family) {
 		p := nettest.Pair(t, testenv.Options{})
 		e, sink := connected(t, c, f, p.A, p.B)
