@@ -45,6 +45,9 @@ func (s *session) send(ctx context.Context, in io.Reader) error {
 		if err := s.awaitConfirmation(ctx); err != nil {
 			return err
 		}
+		// The peer may leave as soon as it has the end mark, and the ICMP error for a repeat
+		// can overtake its acknowledgement. From here on CloseWrite judges whether it has gone.
+		s.inputEnded.Store(true)
 	}
 	if err := s.e.CloseWrite(); err != nil {
 		return err
