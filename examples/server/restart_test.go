@@ -46,6 +46,7 @@ func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
 		old := pids[len(pids)-1]
 		check(pair.A)
 		load.advance(t, rate/10)
+		awaitRings(t, pair.A.Host)
 		if loaded == restarts {
 			break
 		}
@@ -85,6 +86,31 @@ func restartUnderLoad(t *testing.T, check func(*testenv.Link), args ...string) {
 			t.Errorf("the rings of process %d received %d and sent %d", pid, in, out)
 		}
 	}
+}
+
+// awaitRings waits until the rings of the serving process have carried their share. The
+// fast path alone does not say so: requests queue behind the socket's until it is empty.
+func awaitRings(t *testing.T, h *testenv.Host) {
+	t.Helper()
+	nettest.Until(t, "the rings carry requests and answers", func() bool {
+		metrics := scrape(t, h)
+		in := total(t, metrics, "received") - total(t, metrics, "kernel_received")
+		out := total(t, metrics, "transmitted") - total(t, metrics, "kernel_sent")
+		return in >= rate/10 && out > 0
+	})
+}
+
+// total sums a counter over the workers.
+func total(t *testing.T, metrics, counter string) (sum float64) {
+	t.Helper()
+	for i := range workers {
+		_, rest, _ := strings.Cut(metrics, fmt.Sprintf("xdpfab_%s_total{endpoint=\"%d\"} ", counter, i))
+		text, _, _ := strings.Cut(rest, "\n")
+		n, err := strconv.ParseFloat(text, 64)
+		nettest.Check(t, err)
+		sum += n
+	}
+	return sum
 }
 
 func scrape(t *testing.T, h *testenv.Host) string {
