@@ -115,6 +115,12 @@ func (q *Queue) afterRun(path *connect.Path, size int, exact bool) way {
 	if posted {
 		q.Flush()
 	}
+	return q.rejoin(exact)
+}
+
+// rejoin is afterRun for a datagram that is no part of the socket's batch.
+func (q *Queue) rejoin(exact bool) way {
+	r := &q.runs
 	overdue := !r.joinBy.IsZero() && time.Now().After(r.joinBy)
 	if q.socket.posted() == 0 && (!q.cfg.Socket.Holding() || overdue && q.cfg.Socket.AwaitsNextHop()) {
 		*r = runs{allowed: r.allowed}
