@@ -230,9 +230,11 @@ func TestQuestionsInVainAreBounded(t *testing.T) {
 		r.serve(2000, 50*time.Millisecond, 3*time.Second)
 		r.End()
 		time.Sleep(2 * tick)
-		if r.asked > 3*410 {
-			t.Errorf("%d questions in 3 s", r.asked)
-		}
+		r.with(func() {
+			if r.asked == 0 || r.asked > 3*410 {
+				t.Errorf("%d questions in 3 s", r.asked)
+			}
+		})
 	})
 }
 
