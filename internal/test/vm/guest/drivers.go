@@ -73,7 +73,14 @@ func (b bench) testPromotion(t *testing.T) {
 		nettest.Until(t, "the endpoint is on the fast path", func() bool { return e.Info().Path == dgram.PathXDP })
 		b.awaitLink(t)
 		b.checkMode(t, e)
-		b.receiveFast(t, e, b.peer(t, nettest.IPv4), span(0, 1400, 50))
+		// The attach resets igb's link, and just after that the kernel still gets some datagrams.
+		peer := b.peer(t, nettest.IPv4)
+		nettest.Until(t, "the rings to receive", func() bool {
+			before := e.Stats().KernelReceived
+			receive(t, e, peer, span(1, 8, 1))
+			return e.Stats().KernelReceived == before
+		})
+		b.receiveFast(t, e, peer, span(0, 1400, 50))
 	}
 	t.Run("with the carrier", func(t *testing.T) {
 		b.setCable(t, false)
