@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 
 	"github.com/xdpfab/xdpfab/internal/framed/wire"
@@ -22,18 +23,27 @@ func TestFramedCatOutlastsARefusalThatOvertakesTheLastAcknowledgement(t *testing
 	dialer := xdpfab(t, "cat", "--framed", relay.String()).reading("question").in(pair.A.Host)
 
 	packet, caller := nettest.Read(t, front)
-	go relayAnswers(back, front, caller)
-	for !isEndAck(packet) {
-		_, err := back.Write(packet)
-		nettest.Check(t, err)
-		packet, _ = nettest.Read(t, front)
+	// The listener must have the dialer's whole stream too, or the refusal rightly ends its read.
+	var listenerHasAll atomic.Bool
+	go relayAnswers(back, front, caller, &listenerHasAll)
+	for held := []byte(nil); ; packet, _ = nettest.Read(t, front) {
+		if isEndAck(packet) {
+			held = packet
+		} else {
+			_, err := back.Write(packet)
+			nettest.Check(t, err)
+		}
+		if held != nil && listenerHasAll.Load() {
+			packet = held
+			break
+		}
 	}
 	refused := nettest.Counters(t, pair.A.Host).NoPorts
 	nettest.Check(t, back.Close())
 	nettest.Until(t, "repeats are refused", func() bool { return nettest.Counters(t, pair.A.Host).NoPorts >= refused+3 })
 
 	back = nettest.ListenUDP(t, pair.A.Host, netip.MustParseAddrPort(back.LocalAddr().String()))
-	go relayAnswers(back, front, caller)
+	go relayAnswers(back, front, caller, &listenerHasAll)
 	go func() {
 		buf := make([]byte, 2048)
 		for n, err := copy(buf, packet), error(nil); err == nil; n, err = front.Read(buf) {
@@ -49,9 +59,13 @@ func isEndAck(packet []byte) bool {
 	return err == nil && p.Type == wire.EndAck
 }
 
-func relayAnswers(back, front *net.UDPConn, caller netip.AddrPort) {
+// relayAnswers notes an acknowledgement of the caller's end mark, and drops the first, so
+// that the caller stays and speaks again.
+func relayAnswers(back, front *net.UDPConn, caller netip.AddrPort, acknowledged *atomic.Bool) {
 	buf := make([]byte, 2048)
 	for n, err := back.Read(buf); err == nil; n, err = back.Read(buf) {
-		_, _ = front.WriteToUDPAddrPort(buf[:n], caller)
+		if !isEndAck(buf[:n]) || acknowledged.Swap(true) {
+			_, _ = front.WriteToUDPAddrPort(buf[:n], caller)
+		}
 	}
 }
