@@ -237,7 +237,9 @@ func TestAddedQueuesAreTakenUp(t *testing.T) {
 	setQueues(t, p.B, "1", "4")
 	nettest.Until(t, "four queues", func() bool { return e.Info().Queues == queues })
 	clients := flows(t, p)
-	receivesBy(t, byXDP, e, clients[0])
+	for _, c := range clients { // a new ring may open only at the read of its first datagram
+		receivesBy(t, byXDP, e, c)
+	}
 	before := e.Stats()
 	for _, c := range clients {
 		data := random(32)
